@@ -1,0 +1,39 @@
+"""Every test runs with strict rank and dtype promotion."""
+
+import contextlib
+import os
+
+import jax
+import pytest
+
+# Compiling is most of the suite's time, and LLVM's optimiser half of that. `XLA_FLAGS= pytest` turns it back on.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def compilations():
+    """`with compilations() as seen:` collects an entry in `seen` for each program that XLA compiles."""
+
+    @contextlib.contextmanager
+    def count():
+        seen = []
+
+        def listen(event, duration, **details):
+            if event.endswith("backend_compile_duration"):
+                seen.append(details.get("fun_name"))
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield seen
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return count

@@ -1,0 +1,1 @@
+"""Positions, playouts, and the quantities that are reductions of them."""

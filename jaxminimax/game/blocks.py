@@ -1,0 +1,91 @@
+"""Long games, a block of rounds at a time: little memory, few kernel launches, and no drift in float32."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+Carry = TypeVar("Carry")
+
+BLOCK = 256
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """A product at full precision. A GPU's default, TF32, keeps only three digits."""
+    return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+
+
+@jax.custom_batching.custom_vmap
+def any_in_batch(flag: Bool[Array, ""]) -> Bool[Array, ""]:
+    """The flag, or under `vmap` whether any is set. A `cond` on this stays a branch, and does not run both sides."""
+    return flag
+
+
+@any_in_batch.def_vmap
+def _any_in_batch(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return any_in_batch(flags.any()), False
+
+
+def take(values: Array, rounds: Int[Array, " block"]) -> Array:
+    """The entries for consecutive `rounds`, along the last axis."""
+    return lax.dynamic_slice_in_dim(values, rounds[0], len(rounds), axis=-1)
+
+
+def scan_blocks(
+    step: Callable[[Carry, Int[Array, " block"]], tuple[Carry, Any]],
+    carry: Carry,
+    rounds: int,
+    block: int = BLOCK,
+) -> tuple[Carry, Any]:
+    """Scan `step(carry, consecutive rounds)` over a game, and join its outputs along their first axis.
+
+    A gradient keeps only the carry between blocks, and recomputes the rest.
+    """
+    step = jax.checkpoint(step, prevent_cse=False)
+    if rounds <= 2 * block:
+        return step(carry, jnp.arange(rounds, dtype=jnp.int32))
+    # A size that divides the game spares compiling `step` again for a last, shorter block.
+    size = next((size for size in range(block, block // 4, -1) if rounds % size == 0), block)
+    whole = rounds - rounds % size
+    offsets = jnp.arange(size, dtype=jnp.int32)
+    starts = jnp.arange(0, whole, size, dtype=jnp.int32)
+    carry, outputs = lax.scan(lambda carry, start: step(carry, start + offsets), carry, starts)
+    outputs = jax.tree.map(lambda leaf: leaf.reshape(whole, *leaf.shape[2:]), outputs)
+    if whole == rounds:
+        return carry, outputs
+    carry, rest = step(carry, jnp.arange(whole, rounds, dtype=jnp.int32))
+    return carry, jax.tree.map(lambda *parts: jnp.concatenate(parts), outputs, rest)
+
+
+def map_rounds(describe: Callable[[Float[Array, "experts block"]], Any], experts: Array) -> Any:
+    """Reduce each column of a table. Whole columns of a wide table defeat a CPU's cache."""
+    return scan_blocks(lambda _, rounds: (None, describe(take(experts, rounds))), None, experts.shape[1])[1]
+
+
+def ranges(experts: Float[Array, "experts rounds"]) -> Float[Array, " rounds"]:
+    """How far apart the highest and the lowest prediction of each round lie."""
+    return map_rounds(lambda block: block.max(axis=0) - block.min(axis=0), experts)
+
+
+def add_exactly(total: Array, residue: Array, term: Array) -> tuple[Array, Array]:
+    """Add to a sum held as `total + residue`, where the residue keeps what rounding would lose."""
+    term = term + residue
+    rounded = total + term
+    absorbed = rounded - total
+    return rounded, lax.stop_gradient((total - (rounded - absorbed)) + (term - absorbed))
+
+
+def sum_rounds(
+    terms: Callable[..., Float[Array, "experts block"]], experts: Array, *per_round: Array
+) -> tuple[Float[Array, " experts"], Float[Array, " experts"]]:
+    """Each expert's sum of `terms(advice, *per_round)` over the game, as a total and its residue."""
+
+    def step(sums: tuple[Array, Array], rounds: Array) -> tuple[tuple[Array, Array], None]:
+        block = terms(take(experts, rounds), *(take(values, rounds)[None] for values in per_round))
+        return add_exactly(*sums, block.sum(axis=1)), None
+
+    zeros = jnp.zeros(len(experts), experts.dtype)
+    return scan_blocks(step, (zeros, zeros), experts.shape[1], block=1024)[0]

@@ -1,0 +1,209 @@
+"""The quantities of one position: its value, the optimal prediction, and what the next outcome is worth."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxminimax import _checks as checks
+from jaxminimax._checks import ArrayInput, Scalar
+from jaxminimax._pytrees import Result
+from jaxminimax.game import coins, methods
+from jaxminimax.game.estimates import Estimate, average, clip_rounding, median_and_penalty
+from jaxminimax.game.methods import EXACT_BY_DEFAULT, ExactWhenShort, Method, PlayoutsInput
+from jaxminimax.game.playouts import Exact, Playouts, is_sound
+from jaxminimax.game.position import Position, as_past, opening, position_after
+from jaxminimax.game.totals import best_totals
+
+Answer = TypeVar("Answer")
+
+
+class ObservationValue(Result):
+    """The `median` to predict if the next outcome stays unseen, and the `penalty` that this adds to the value."""
+
+    median: Float[Array, ""]
+    penalty: Estimate
+
+
+def game_value(
+    experts: ArrayInput,
+    history: ArrayInput | Position = None,
+    *,
+    key: PRNGKeyArray | None = None,
+    playouts: PlayoutsInput = None,
+    temperature: Scalar | None = None,
+    mesh: Mesh | None = None,
+) -> Estimate:
+    """The worst-case regret of the best forecaster, less what it has lost on the observed rounds of `history`.
+
+    Args:
+        experts: (N, T) predictions in [0, 1].
+        history: the outcomes so far, or a `Position`.
+        key: needed whenever playouts are sampled.
+        playouts: None, a count, `Exact()`, `Hadamard(count)`, `Independent(count)` or `Given(sigma)`.
+        temperature: softens the maximum over experts, which raises the value by at most temperature · ln N.
+        mesh: devices to spread the playouts over. The result is the same, to rounding.
+
+    >>> print(game_value([[0, 0, 0], [1, 1, 1]]))
+    Estimate(mean=0.75, stderr=0)
+    """
+    return _evaluate(_value, experts, history, key, playouts, temperature, mesh)
+
+
+def optimal_prediction(
+    experts: ArrayInput,
+    history: ArrayInput | Position = None,
+    *,
+    key: PRNGKeyArray | None = None,
+    playouts: PlayoutsInput = None,
+    temperature: Scalar | None = None,
+    mesh: Mesh | None = None,
+) -> Estimate:
+    """The prediction for the next round that leaves the adversary indifferent. Arguments as for `game_value`.
+
+    >>> print(optimal_prediction([[0, 0, 0], [1, 1, 1]], [1]))
+    Estimate(mean=0.75, stderr=0)
+    """
+    return _evaluate(_prediction, experts, history, key, playouts, temperature, mesh)
+
+
+def observation_value(
+    experts: ArrayInput,
+    history: ArrayInput | Position = None,
+    *,
+    key: PRNGKeyArray | None = None,
+    playouts: PlayoutsInput = None,
+    temperature: Scalar | None = None,
+    mesh: Mesh | None = None,
+) -> ObservationValue:
+    """What seeing the next outcome is worth, if all later ones are seen. Arguments as for `game_value`.
+
+    >>> print(observation_value([[0, 0], [1, 1]]))
+    ObservationValue(median=0.5, penalty=Estimate(mean=0.5, stderr=0))
+    """
+    return _evaluate(_observation, experts, history, key, playouts, temperature, mesh)
+
+
+def as_temperature(temperature: Scalar | None) -> Scalar | None:
+    """Check a temperature. None stands for the hard maximum."""
+    checked = None if temperature is None else checks.as_nonnegative("temperature", temperature)
+    return None if isinstance(checked, float) and checked == 0 else checked
+
+
+def _as_position(table: Array, history: Any) -> tuple[Position, int | None]:
+    """The position after a history, and its round unless that is traced."""
+    if history is None:
+        return opening(len(table), table.dtype), 0
+    if not isinstance(history, Position):
+        past = as_past(table, history, None, None, partial=True, name="history")
+        return position_after(table, past), int(past.rounds)
+    if history.behind.shape != table.shape[:1]:
+        raise ValueError(
+            f"history holds losses of shape {history.behind.shape} but experts has {len(table)} rows: "
+            "pass one position of this table, and map over several with jax.vmap."
+        )
+    return history, None if checks.is_traced(history.round) else int(history.round)
+
+
+def _evaluate(
+    quantity: Callable[..., Answer], experts: Any, history: Any, key: Any, playouts: Any, temperature: Any, mesh: Any
+) -> Answer:
+    given = checks.table_shape(experts)
+    if not isinstance(given, jax.Array):
+        checks.check_table_values(given)
+    table, key, rounds = checks.as_float(given), checks.as_key(key), given.shape[1]
+    position, played = _as_position(table, history)
+    if played is not None and not 0 <= played <= _last_round(quantity, rounds):
+        raise ValueError(f"history has {played} rounds, so the game of {rounds} is over: pass a shorter history.")
+    method = methods.for_position(playouts, rounds, None if played is None else rounds - played, key)
+    if history is None and isinstance(method, ExactWhenShort) and method.sampled:
+        method = method.sampled
+    answer = _answer(quantity, table, position, method, key, as_temperature(temperature), mesh)
+    # The sums turn bad values into NaN, so a table on the device needs a look only then.
+    first = jax.tree.leaves(answer)[0]
+    if isinstance(given, jax.Array) and (checks.is_traced(first) or np.isnan(first)):
+        checks.check_table_values(given)
+    return answer
+
+
+def _last_round(quantity: Callable[..., Any], rounds: int) -> int:
+    return rounds if quantity is _value else rounds - 1
+
+
+@functools.partial(jax.jit, static_argnames=("quantity", "mesh"))
+def _answer(
+    quantity: Callable[..., Answer],
+    experts: Array,
+    position: Position,
+    method: Method,
+    key: Any,
+    temperature: Any,
+    mesh: Mesh | None,
+) -> Answer:
+    key = None if key is None else coins.stream(key, "playouts")
+    position = jax.tree.map(lambda leaf: leaf.astype(experts.dtype if leaf.dtype.kind == "f" else jnp.int32), position)
+    valid = (position.round >= 0) & (position.round <= _last_round(quantity, experts.shape[1]))
+    valid &= ~jnp.isnan(position.losses).any() & is_sound(method) & (temperature is None or temperature >= 0)
+    answer = by_method(
+        lambda playouts: quantity(experts, position, playouts, key, temperature, mesh), method, experts, position
+    )
+    return checks.nan_unless(valid, answer)
+
+
+def by_method(compute: Callable[[Playouts], Answer], method: Method, experts: Array, position: Position) -> Answer:
+    """Run `compute` on the playouts that `method` comes to at a position whose round may be traced."""
+    left = experts.shape[1] - position.round
+
+    def enumerated(playouts: Exact) -> Answer:
+        # Exact playouts read only the last columns, so they would miss a bad value in the others.
+        return checks.nan_unless((left <= playouts._width) & checks.in_unit_interval(experts), compute(playouts))
+
+    if not isinstance(method, ExactWhenShort):
+        return enumerated(method) if isinstance(method, Exact) else compute(method)
+    short, sampled = methods.exact_over(EXACT_BY_DEFAULT), method.sampled
+    if sampled is None:
+        return enumerated(short)
+    return lax.cond(left <= EXACT_BY_DEFAULT, lambda: enumerated(short), lambda: compute(sampled))
+
+
+def _from_round(first: Array, experts: Array) -> Float[Array, " rounds"]:
+    return (jnp.arange(experts.shape[1], dtype=jnp.int32) >= first).astype(experts.dtype)
+
+
+def outcome_totals(
+    experts: Array, position: Position, playouts: Playouts, *options: Any
+) -> tuple[Float[Array, " experts"], Float[Array, "2 playouts"]]:
+    """The next round's advice, and the best expert's total on each playout if its outcome is 1, and if it is 0."""
+    advice = lax.dynamic_index_in_dim(experts, position.round, axis=1, keepdims=False)
+    gains = advice - advice[0]
+    offsets = jnp.stack([gains - position.behind, -gains - position.behind])
+    return advice, best_totals(experts, offsets, _from_round(position.round + 1, experts), playouts, *options)
+
+
+def differences(experts: Array, position: Position, playouts: Playouts, *options: Any) -> tuple[Array, Array]:
+    """d = (1 + Φ_0 − Φ_1) / 2 on each playout of the rounds after the next, and the range that holds it."""
+    advice, (if_one, if_zero) = outcome_totals(experts, position, playouts, *options)
+    low, high = advice.min(), advice.max()
+    return clip_rounding(advice[0] + (if_one - if_zero) / 2, low, high), high - low
+
+
+def _value(experts: Array, position: Position, playouts: Playouts, *options: Any) -> Estimate:
+    (best,) = best_totals(experts, -position.behind[None], _from_round(position.round, experts), playouts, *options)
+    mean, stderr = average(best, exact=isinstance(playouts, Exact))
+    return Estimate(mean - position.leader_loss, stderr)
+
+
+def _prediction(experts: Array, position: Position, playouts: Playouts, *options: Any) -> Estimate:
+    samples, spread = differences(experts, position, playouts, *options)
+    return average(samples, exact=isinstance(playouts, Exact), spread=spread)
+
+
+def _observation(experts: Array, position: Position, playouts: Playouts, *options: Any) -> ObservationValue:
+    samples, spread = differences(experts, position, playouts, *options)
+    return ObservationValue(*median_and_penalty(samples, exact=isinstance(playouts, Exact), spread=spread))

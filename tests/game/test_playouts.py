@@ -1,0 +1,113 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.stats
+from numpy.testing import assert_allclose
+
+import jaxminimax as jm
+from jaxminimax.game import estimates, methods, shared, totals
+from jaxminimax.game.hadamard import walsh_hadamard
+from tests import slow
+
+KEY = jax.random.key(0)
+
+
+def cover(rounds):
+    return rounds * math.comb(rounds - 1, (rounds - 1) // 2) / 2**rounds
+
+
+def assert_calibrated(estimate, truth):
+    means, stderrs = map(np.asarray, estimate)
+    assert abs(means.mean() - truth) < 4 * means.std() / math.sqrt(len(means))
+    assert means.std() / np.sqrt((stderrs**2).mean()) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("size", [1, 2, 16, 32, 512])
+def test_the_transform_is_a_product_with_sylvesters_matrix(size):
+    values = slow.table(size, 3)
+    assert_allclose(jax.jit(walsh_hadamard)(values), scipy.linalg.hadamard(size) @ values, atol=1e-4)
+
+
+@pytest.mark.parametrize("playouts", [jm.Independent(2100), jm.Hadamard(100), jm.Hadamard(2**15)], ids=repr)
+def test_tiles_agree_with_a_plain_product_over_the_same_signs(playouts):
+    # Neither the experts nor the rounds fill a whole number of groups or blocks.
+    experts, offsets, weights = slow.table(19, 521), slow.table(2, 19, seed=1), slow.coin_flips(521)
+    signs = np.asarray(jax.jit(lambda: shared.signs(playouts, KEY, jnp.arange(521), jnp.float32))())
+    assert signs.shape == (521, playouts.count)
+    assert set(np.unique(signs)) == {-1, 1}
+    expected = (offsets[:, :, None] + ((experts - experts.mean(0)) * weights) @ signs).max(1)
+    assert_allclose(jax.jit(totals.best_totals)(experts, offsets, weights, playouts, KEY), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("playouts", [128, jm.Independent(128), jm.Hadamard(128)], ids=repr)
+def test_a_sampler_is_unbiased_and_states_its_true_error(playouts):
+    experts = slow.constant_experts(1501)
+
+    def estimates(key):
+        return jm.game_value(experts, key=key, playouts=playouts), jm.optimal_prediction(
+            experts, np.ones(20), key=key, playouts=playouts
+        )
+
+    value, prediction = jax.jit(jax.vmap(estimates))(jax.random.split(KEY, 400))
+    assert_calibrated(value, cover(1501))
+    # The expert who says 1 wins unless the 1,480 later coins hold over 750 zeros, and ties at 750.
+    assert_calibrated(prediction, scipy.stats.binom.cdf(749, 1480, 0.5) + scipy.stats.binom.pmf(750, 1480, 0.5) / 2)
+
+
+def test_a_count_has_no_heavy_tails_when_few_rounds_matter():
+    # Sixteen rounds carry the game, although the experts differ a little on all of them.
+    experts = 0.5 + 1e-6 * slow.table(2, 1100)
+    experts[:, 500:516] = slow.constant_experts(16)
+
+    def errors(playouts):
+        mean, stderr = jax.lax.map(
+            lambda key: jm.game_value(experts, key=key, playouts=playouts), jax.random.split(KEY, 300)
+        )
+        return np.abs(mean - cover(16)) / stderr
+
+    assert errors(2048).max() < 4 < errors(jm.Hadamard(2048)).max()
+
+
+def test_the_method_depends_on_the_rounds_to_come_on_which_experts_disagree():
+    experts = np.zeros((9, 3000), np.float32)
+    experts[1, 1000:] = 1
+    few = jax.vmap(lambda played: methods.mixed(64, experts, (jnp.arange(3000) >= played).astype(jnp.float32)).few)
+    assert few(jnp.array([0, 1976, 1977])).tolist() == [False, False, True]
+
+
+def test_a_batch_of_tables_gets_the_playouts_that_each_would_get_alone():
+    tables = np.stack([slow.constant_experts(1501), slow.constant_experts(1501) * slow.coin_flips(1501, p=0.1)])
+    value = jax.jit(lambda experts: jm.game_value(experts, key=KEY, playouts=128))
+    assert_allclose(np.transpose(jax.vmap(value)(tables)), [value(table) for table in tables], rtol=1e-5)
+
+
+def test_one_playout_admits_that_its_error_is_unknown():
+    assert jm.game_value(slow.table(3, 5), key=KEY, playouts=1).stderr == np.inf
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 64])
+def test_the_median_by_bisection_is_numpys(count):
+    samples = np.vstack([slow.table(20, count), np.round(slow.table(20, count) * 2) / 2, slow.table(1, count) * 1e-20])
+    assert_allclose(jax.jit(estimates.median)(samples), np.median(samples, axis=1), rtol=1e-6)
+
+
+def test_the_medians_standard_error_is_its_real_one():
+    samples = slow.table(2000, 256) ** 2
+    stated = jax.jit(estimates.median_stderr)(samples, np.median(samples, axis=1), np.ones(2000, np.float32))
+    assert np.mean(stated) / np.median(samples, axis=1).std() == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("temperature", [None, 0.5])
+def test_the_accelerators_sweep_matches_the_cpus(temperature, monkeypatch):
+    monkeypatch.setattr(shared, "_ACCELERATOR_CELLS", 7 * 16 * 3)
+    gains, signs, outcomes = slow.table(10, 7) - 0.5, 2 * slow.table(10, 16, binary=True) - 1, slow.coin_flips(10)
+    won = (2 * outcomes - 1)[:, None] * gains
+    arguments = (slow.table(7, 16, seed=2), gains, signs, np.cumsum(won, axis=0) - won)
+    at_once = jax.jit(shared.sweep_at_once)(*arguments, temperature)
+    for known in (outcomes, None):
+        for found, expected in zip(jax.jit(shared.sweep_in_turn)(*arguments, known, temperature), at_once, strict=True):
+            assert_allclose(found, expected, atol=1e-5)

@@ -1,0 +1,1 @@
+"""The forecaster protocol, `play`, and the forecasters."""

@@ -1,0 +1,1 @@
+"""Label-efficient minimax: its playouts, its bound, the schedule that minimises it, and the forecaster."""

@@ -1,0 +1,45 @@
+"""A forecaster that buys a label when it is worth more than it costs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxminimax import _checks as checks
+from jaxminimax._checks import Scalar
+from jaxminimax.forecasters.lookahead import Lookahead
+from jaxminimax.forecasters.protocol import Decision
+from jaxminimax.forecasters.stepwise import Round
+from jaxminimax.game import methods
+from jaxminimax.game.estimates import Estimate, median_and_penalty
+from jaxminimax.game.methods import PlayoutsInput
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Threshold(Lookahead):
+    """Queries and predicts the mean if the penalty exceeds `cost`, and otherwise predicts the median.
+
+    It is optimal among deterministic rules for up to two rounds, and a heuristic beyond. In a long game its
+    regret plus label costs grows linearly, so use `LabelEfficient` there.
+
+    Args:
+        cost: the price of a label, in units of loss.
+        playouts: as for `Minimax`. It has a bound only with exact ones.
+    """
+
+    cost: Scalar
+    playouts: PlayoutsInput = None
+
+    def __post_init__(self) -> None:
+        self._set(cost=checks.as_nonnegative("cost", self.cost), playouts=methods.as_playouts(self.playouts))
+
+    def _choose(self, differences: Array, now: Round) -> Decision:
+        median, penalty = median_and_penalty(differences, exact=True)
+        # Rounding leaves a true penalty of 0 slightly above it, which would buy worthless labels at no cost.
+        noise = 64 * jnp.finfo(differences.dtype).eps
+        worth_it = penalty.mean > jnp.asarray(self.cost, differences.dtype) + noise
+        return Decision(jnp.where(worth_it, differences.mean(), median), queried=worth_it)
+
+    def bound(self, experts: Array, *, key: Any = None, playouts: int | None = None) -> Estimate | None:
+        return self._bound_paying(experts, jnp.asarray(self.cost, experts.dtype))

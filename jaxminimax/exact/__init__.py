@@ -1,0 +1,7 @@
+"""Exact solutions of short games in which outcomes are hidden or cost something to see."""
+
+from .closed_form import QueryRule, TwoRound, two_round
+from .solver import Solution, solve
+from .stochastic import stochastic_value
+
+__all__ = ["QueryRule", "Solution", "TwoRound", "solve", "stochastic_value", "two_round"]

@@ -1,0 +1,100 @@
+"""The two-round game, in closed form."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxminimax import _checks as checks
+from jaxminimax._checks import ArrayInput, Scalar
+from jaxminimax._pytrees import Result
+from jaxminimax.game.estimates import clip_rounding
+
+
+class QueryRule(Result):
+    """An optimal way to play two rounds at a cost. `value` is the worst expected regret plus label cost."""
+
+    value: Float[Array, ""]
+    query_probability: Float[Array, ""]
+    second_if_zero: Float[Array, ""]
+    second_if_one: Float[Array, ""]
+    second_if_hidden: Float[Array, ""]
+
+
+class TwoRound(Result):
+    """The solved two-round game. The first prediction is the same whatever is then done about its outcome.
+
+    The second prediction depends on whether the first outcome was seen to be 0, seen to be 1, or hidden.
+    `penalty` is `hidden_value − observed_value`: what the first label is worth. The two rules need a cost.
+    """
+
+    first_prediction: Float[Array, ""]
+    second_if_zero: Float[Array, ""]
+    second_if_one: Float[Array, ""]
+    second_if_hidden: Float[Array, ""]
+    observed_value: Float[Array, ""]
+    hidden_value: Float[Array, ""]
+    penalty: Float[Array, ""]
+    deterministic: QueryRule | None
+    randomized: QueryRule | None
+
+
+def two_round(experts: ArrayInput, *, cost: Scalar | None = None) -> TwoRound:
+    """Solve a game of two rounds. It works under `jit`, `vmap` and `grad`.
+
+    Args:
+        experts: (N, 2) predictions in [0, 1].
+        cost: the price of the first label. With it, `.deterministic` and `.randomized` say whether to query.
+
+    >>> game = two_round([[0, 0], [0, 1], [1, 0]], cost=0.125)
+    >>> float(game.penalty), float(game.deterministic.value), float(game.randomized.value)
+    (0.25, 0.875, 0.8125)
+    """
+    table = checks.as_experts(experts)
+    count, rounds = table.shape
+    if rounds != 2:
+        mend = "pass experts.T if it is transposed, or " if count == 2 else ""
+        raise ValueError(f"experts has {rounds} rounds, not 2: {mend}use exact.solve for other horizons.")
+    return _two_round(table, None if cost is None else checks.as_nonnegative("cost", cost))
+
+
+@jax.jit
+def _two_round(experts: Float[Array, "experts 2"], cost: Scalar | None) -> TwoRound:
+    # Measured from one expert, a round on which all agree is exactly 0, and so is then the penalty.
+    first, second = experts[:, 0] - experts[0, 0], experts[:, 1] - experts[0, 1]
+    # How far the best expert is ahead of that one, on each pair of outcomes.
+    lead_00, lead_11 = -(first + second).min(), (first + second).max()
+    lead_01, lead_10 = -(first - second).min(), (first - second).max()
+
+    value = (lead_00 + lead_01 + lead_10 + lead_11) / 4
+    opening = clip_rounding(experts[0, 0] + ((lead_10 - lead_00) + (lead_11 - lead_01)) / 4, 0, 1)
+    if_zero = clip_rounding(experts[0, 1] + (lead_01 - lead_00) / 2, 0, 1)
+    if_one = clip_rounding(experts[0, 1] + (lead_11 - lead_10) / 2, 0, 1)
+    seconds = if_zero, if_one, (if_zero + if_one) / 2
+    penalty = jnp.abs(if_one - if_zero) / 2
+
+    valid, deterministic, randomized = checks.in_unit_interval(experts), None, None
+    if cost is not None:
+        price = jnp.asarray(cost, experts.dtype)
+        valid &= (price >= 0) & jnp.isfinite(price)
+        # Not a cast flag: XLA turns a product with one into a select, which would drop the NaN of bad input.
+        query = jnp.sign(jnp.maximum(penalty - price, 0))
+        deterministic = QueryRule(value + jnp.minimum(price, penalty), query, *seconds)
+        randomized = _random_rule(value, price, *seconds)
+    game = TwoRound(opening, *seconds, value, value + penalty, penalty, deterministic, randomized)
+    return checks.nan_unless(valid, game)
+
+
+def _random_rule(value: Array, cost: Array, if_zero: Array, if_one: Array, if_hidden: Array) -> QueryRule:
+    """Query as seldom as lets the second prediction average to what it would be after seeing the first outcome."""
+    gap = jnp.abs(if_one - if_zero)
+    queries = (cost < 0.5) & (gap > 0)
+    sometimes = queries & (gap < 1)
+    # A query is followed by 0 or 1, so a skip has to supply the lower of the two averages on its own.
+    after_skip = jnp.minimum(if_zero, if_one) / jnp.where(sometimes, 1 - gap, 1)
+    return QueryRule(
+        value + jnp.minimum(cost, 0.5) * gap,
+        jnp.where(queries, gap, 0),
+        jnp.where(queries, (if_zero > if_one).astype(gap.dtype), if_zero),
+        jnp.where(queries, (if_one > if_zero).astype(gap.dtype), if_one),
+        jnp.where(sometimes, clip_rounding(after_skip, 0, 1), if_hidden),
+    )

@@ -1,0 +1,96 @@
+"""The dual view: the adversary commits to a distribution over sequences, and the player answers it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxminimax import _checks as checks
+from jaxminimax._checks import ArrayInput, Scalar
+from jaxminimax.exact.sequences import least_masked_loss, least_querying_loss, sequence_losses
+
+MOST_ROUNDS = 24
+MOST_ROUNDS_AT_A_COST = 15
+# Far above the rounding of a float32 softmax.
+_TOTAL_TOLERANCE = 1e-4
+_ROUNDS_AT_ONCE = 10
+
+
+def stochastic_value(
+    experts: ArrayInput, distribution: ArrayInput, observed: ArrayInput = None, *, cost: Scalar | None = None
+) -> Float[Array, ""]:
+    """The least expected regret against outcomes drawn from a known distribution.
+
+    It is concave in the distribution, and its maximum is the value that `solve` finds for the same mask, or for
+    random queries at the same cost. It works under `jit`, `vmap` and `grad` in every argument.
+
+    Args:
+        experts: (N, T) predictions in [0, 1].
+        distribution: (2^T,) probabilities of the outcome sequences, round 0 the top bit.
+        observed: (T,) flags for the outcomes that the player sees, by default all.
+        cost: in place of a mask, the price at which the player may buy any label. The result includes it.
+
+    >>> float(stochastic_value([[0, 0], [1, 1]], [0.5, 0, 0, 0.5], [False, True]))
+    1.0
+    """
+    table = checks.as_experts(experts)
+    mask, cost = as_rules(table.shape, observed, cost)
+    rounds, limit = table.shape[1], MOST_ROUNDS if cost is None else MOST_ROUNDS_AT_A_COST
+    if rounds > limit:
+        raise ValueError(
+            f"experts has {rounds} rounds, above the limit of {limit} for a sum over every history: "
+            "use game_value, or regret_bound with LabelEfficient."
+        )
+    weights = checks.as_float(_as_distribution(distribution, rounds), table.dtype)
+    return _stochastic_value(table, weights, checks.as_float(mask, table.dtype), cost)
+
+
+def as_rules(shape: tuple[int, ...], observed: ArrayInput, cost: Scalar | None) -> tuple[Any, Scalar | None]:
+    """Check a mask or a cost. The mask defaults to every round."""
+    if observed is not None and cost is not None:
+        raise ValueError("observed and cost are both given: pass observed to fix the queries, or cost to choose them.")
+    mask = np.ones(shape[1], bool) if observed is None else checks.per_round("observed", observed, shape)
+    checks.check_binary("observed", mask)
+    return mask, None if cost is None else checks.as_nonnegative("cost", cost)
+
+
+def _as_distribution(distribution: ArrayInput, rounds: int) -> Any:
+    if distribution is None:
+        raise ValueError("distribution is None, as it is for deterministic queries: solve with randomized=True.")
+    weights = checks.numeric("distribution", distribution)
+    if weights.shape != (2**rounds,):
+        raise ValueError(
+            f"distribution has shape {weights.shape} but experts has {rounds} rounds: "
+            f"give a flat array of {2**rounds} probabilities, one for each outcome sequence."
+        )
+    if not checks.is_traced(weights):
+        host = np.asarray(weights, np.float64)
+        checks.reject_first("distribution", host, ~(host >= 0), "give probabilities, such as a softmax of logits")
+        if not abs(host.sum() - 1) <= _TOTAL_TOLERANCE:
+            raise ValueError(f"distribution sums to {host.sum():.6g}, not 1: divide it by its sum.")
+    return weights
+
+
+def _best_losses(experts: Float[Array, "experts rounds"]) -> Float[Array, " sequences"]:
+    """The best expert's loss on each sequence, with no (N, 2^T) array in the value or its gradient."""
+    tails = sequence_losses(jnp, experts[:, -_ROUNDS_AT_ONCE:])
+    if experts.shape[1] <= _ROUNDS_AT_ONCE:
+        return tails.min(axis=0)
+    heads = sequence_losses(jnp, experts[:, :-_ROUNDS_AT_ONCE])
+    return lax.map(jax.checkpoint(lambda head: (head[:, None] + tails).min(axis=0)), heads.T).ravel()
+
+
+@jax.jit
+def _stochastic_value(experts: Array, distribution: Array, observed: Array, cost: Scalar | None) -> Array:
+    valid = checks.in_unit_interval(experts) & checks.is_binary(observed).all()
+    valid &= (distribution >= 0).all() & (jnp.abs(distribution.sum() - 1) <= _TOTAL_TOLERANCE)
+    if cost is None:
+        loss = least_masked_loss(jnp, distribution, observed != 0)
+    else:
+        price = jnp.asarray(cost, experts.dtype)
+        valid &= (price >= 0) & jnp.isfinite(price)
+        loss = least_querying_loss(jnp, distribution, price)
+    return checks.nan_unless(valid, loss - (distribution * _best_losses(experts)).sum())

@@ -1,0 +1,147 @@
+"""What one cell can say: a number, a word or nothing. Whole columns go through Arrow."""
+
+import contextlib
+import re
+import unicodedata
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# "None" and "-" are left off, since either may be a class.
+BLANKS = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
+TRUTH = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1, "n": 0, "y": 1}
+NUMBER = r"[-+]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:e[-+]?[0-9]+)?"
+# What a spreadsheet would run. Leading apostrophes count, so that adding one can always be undone.
+FORMULA = r"[' \t\r\n]*[-=+@]"
+PROBE = 200  # the rows that decide which way to try first; they never decide the result
+
+Text = Any  # an Arrow array of strings, which has no type stubs
+
+
+class Numbers(NamedTuple):
+    """A column as floats. The masks are None where they would hold nowhere."""
+
+    values: np.ndarray  # NaN where blank or unreadable
+    unreadable: np.ndarray | None = None
+    percent: np.ndarray | None = None  # written with %, and not yet divided
+    truth: np.ndarray | None = None  # written as yes or no
+
+
+def word(cell: object) -> str:
+    """The one spelling of a cell: " Spam" is "spam", "+1,0" is "1" and "NA" is ""."""
+    spelled = unicodedata.normalize("NFKC", str(cell)).replace("−", "-").strip().lower()
+    if re.fullmatch(NUMBER, spelled):
+        return f"{float(spelled.replace(',', '.')) + 0.0:.15g}"
+    return "" if spelled in BLANKS else spelled
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell is a number, a percentage or a yes or no, and so is unlikely to be a name."""
+    spelled = word(cell.removesuffix("%"))
+    return spelled in ("true", "false", "yes", "no") or re.fullmatch(NUMBER, spelled) is not None
+
+
+def fractional(values: np.ndarray) -> np.ndarray:
+    return np.floor(values) < values
+
+
+def _strings(column: pd.Series) -> Text:
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    if dtype.kind in "Mmc":
+        return pa.array(column.astype(str).where(column.notna(), None), pa.string(), from_pandas=True)
+    try:
+        return pc.cast(pa.array(column, from_pandas=True), pa.string())
+    except (pa.ArrowException, OverflowError, TypeError):  # objects of several types
+        return pa.array(
+            [None if gap else str(cell) for cell, gap in zip(column, column.isna(), strict=True)], pa.string()
+        )
+
+
+def text(column: pd.Series) -> Text:
+    """The cells as they were written, without stray spaces, and "" where there is none."""
+    strings = _strings(column)
+    return pc.utf8_trim_whitespace(pc.fill_null(strings, "") if strings.null_count else strings)
+
+
+def joined(strings: Text) -> Text:
+    """The strings in one piece of memory, where picking among them is quick."""
+    return strings.combine_chunks() if isinstance(strings, pa.ChunkedArray) else strings
+
+
+def factorize(column: pd.Series) -> tuple[np.ndarray, Text]:
+    """For each row, an index into the distinct cells of `text(column)`, which are in order of appearance."""
+    raw = pa.array(column, from_pandas=True) if column.dtype.kind == "f" else _strings(column)
+    encoded = joined(pc.dictionary_encode(raw, null_encoding="encode"))
+    tidy = pc.dictionary_encode(joined(text(series(encoded.dictionary))))
+    codes = np.asarray(encoded.indices)
+    if len(tidy.dictionary) < len(tidy):
+        codes = np.asarray(tidy.indices)[codes]
+    return codes, tidy.dictionary
+
+
+def words(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """For each row, an index into a list of words. The list repeats a word that was spelled in two ways."""
+    codes, distinct = factorize(column)
+    return codes, [word(cell) for cell in distinct.to_pylist()]
+
+
+def series(array: Any) -> pd.Series:
+    return pd.Series(pd.arrays.ArrowExtensionArray(array))
+
+
+def _floats(strings: Text) -> np.ndarray:
+    strings = pc.ascii_trim_whitespace(strings)
+    strings = pc.if_else(pc.is_in(strings, pa.array(["", "NA"])), None, strings)
+    return np.asarray(pc.cast(pc.replace_substring(strings, ",", "."), pa.float64()))
+
+
+def _mask(flags: Text) -> np.ndarray | None:
+    return np.asarray(flags) if pc.any(flags).as_py() else None
+
+
+def numbers(column: pd.Series, sentinels: frozenset[str] = frozenset()) -> Numbers:
+    """Read a column as numbers. Cells that spell one of the `sentinels` are blank."""
+    if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind == "f":
+        parsed = Numbers(np.asarray(pa.array(column), float))
+    elif column.dtype.kind in "biuf":
+        values = column.to_numpy(float, na_value=np.nan)
+        parsed = Numbers(values, truth=~np.isnan(values) if column.dtype.kind == "b" else None)
+    else:
+        parsed = _parse(column, sentinels)
+    for sentinel in sentinels:
+        if re.fullmatch(NUMBER, sentinel):
+            # Loose enough for a -0.01 that was stored in float32.
+            hit = np.isclose(parsed.values, float(sentinel), rtol=1e-7, atol=0)
+            parsed = parsed._replace(values=np.where(hit, np.nan, parsed.values))
+    return parsed
+
+
+def _parse(column: pd.Series, sentinels: frozenset[str]) -> Numbers:
+    """Plain numbers take a short way. The long one agrees with it, and also knows %, yes and no."""
+    strings = _strings(column)
+    with contextlib.suppress(pa.ArrowInvalid):
+        _floats(strings[:PROBE])  # a cast that fails is slow, so fail on a few
+        return Numbers(_floats(strings))
+
+    repeats = len(pc.unique(strings[: 50 * PROBE])) < 10 * PROBE
+    codes, strings = factorize(column) if repeats else (slice(None), text(column))
+    if not pc.all(pc.string_is_ascii(strings)).as_py():
+        strings = pc.replace_substring(pc.utf8_normalize(strings, "NFKC"), "−", "-")
+    strings = pc.utf8_lower(strings)
+    blank = pc.is_in(strings, pa.array([*BLANKS, *sentinels]))
+    numeric = pc.and_not(pc.match_substring_regex(strings, f"^{NUMBER} ?%?$"), blank)
+    digits = pc.replace_substring(pc.ascii_trim(pc.if_else(numeric, strings, None), "+ %"), ",", ".")
+    answers = pa.array(TRUTH.values(), pa.float64()).take(pc.index_in(strings, pa.array(list(TRUTH))))
+    truth = pc.and_not(pc.is_valid(answers), pc.or_(numeric, blank))
+    masks = (
+        _mask(pc.invert(pc.or_(pc.or_(numeric, truth), blank))),
+        _mask(pc.and_(numeric, pc.ends_with(strings, "%"))),
+        _mask(truth),
+    )
+    values = np.asarray(pc.if_else(truth, answers, pc.cast(digits, pa.float64())))
+    return Numbers(values[codes], *(None if mask is None else mask[codes] for mask in masks))

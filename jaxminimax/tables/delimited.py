@@ -1,0 +1,186 @@
+"""Text files: the encoding, the separator, and rows of equal length.
+
+pandas' own parser pads a short row with NaN, which would pass for missing predictions. So Arrow's parser
+takes regular files, and `csv`, which is slower but knows its line, takes the rest.
+"""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from . import cells
+from .ids import named_as_id
+from .layout import SAMPLE, Header, Record, columns_of, find_header, to_sheet, usual_width
+from .sheet import Sheet, TableError, counted
+
+SHARE = r"(?:-?[01](?:[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?|NA|)"
+MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def read_text(label: str, data: bytes) -> Sheet:
+    data, notes = _utf8(label, data)
+    separator = _separator(label, data)
+    sample = list(islice(_records(label, data, separator), SAMPLE))
+    header = find_header(label, sample)
+
+    def rows() -> Iterator[Record]:
+        return (record for record in _records(label, data, separator) if record.line > header.last)
+
+    floats, point = _float_columns(header, sample)
+    body = _regular(data, separator, header, floats, point) if floats else None
+    if body is None:
+        body = _regular(data, separator, header)
+    if body is None:
+        body = _irregular(label, rows(), len(header.names))
+    if b"'" in data:  # the writer's guard against formulas comes off again
+        guarded = f"^'({cells.FORMULA})"
+        header = header._replace(names=[re.sub(guarded, r"\1", name) for name in header.names])
+        for k, column in enumerate(body.columns):
+            if column.type == pa.string() and pc.any(pc.starts_with(column, "'")).as_py():
+                body = body.set_column(k, str(k), pc.replace_substring_regex(column, guarded, r"\1"))
+    header = header._replace(notes=notes + header.notes)
+    return to_sheet(label, header, body, lambda row: f"line {next(islice(rows(), row, None)).line}")
+
+
+def _utf8(label: str, data: bytes) -> tuple[bytes, list[str]]:
+    start = data[:200]
+    encoding = next((name for mark, name in MARKS.items() if data.startswith(mark)), None)
+    if encoding is None and 4 * start.count(0) > len(start):
+        encoding = "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
+    try:
+        if encoding:
+            return data.decode(encoding).encode(), []
+        data = data.removeprefix(codecs.BOM_UTF8)
+        try:
+            if not data.isascii():
+                data.decode()
+            return data, []
+        except UnicodeDecodeError:
+            return data.decode("cp1252").encode(), [f"{label} is not UTF-8, so it was read as Windows-1252."]
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise TableError(f"{label}, line {line}: this is no text in a known encoding: save it as UTF-8 CSV.") from None
+
+
+def _lines(data: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
+
+
+def _records(label: str, data: bytes, separator: str, *, check_quotes: bool = True) -> Iterator[Record]:
+    """The rows of the file, without its empty lines."""
+    csv.field_size_limit(2**31 - 1)
+    raw: list[str] = []
+
+    def remember() -> Iterator[str]:
+        for line in _lines(data):
+            raw.append(line)
+            yield line.strip().removeprefix("# ") if separator == " " else line  # as numpy.savetxt writes
+
+    reader = csv.reader(remember(), delimiter=separator, skipinitialspace=True)
+    for row in reader:
+        line = reader.line_num - len(raw) + 1
+        if check_quotes and len(raw) > 1:  # a stray quote would swallow the rows that follow
+            try:
+                tight = re.sub(f'" +(?=[{separator}\r\n])', '"', "".join(raw))
+                next(csv.reader([tight], delimiter=separator, skipinitialspace=True, strict=True))
+            except csv.Error:
+                raise TableError(f"{label}, line {line}: a quote is left open: close it or delete it.") from None
+        if len(row) > 1 or raw[0].strip():
+            yield Record(line, reader.line_num, [cell.strip() for cell in row])
+        raw.clear()
+
+
+def _separator(label: str, data: bytes) -> str:
+    """The separator that gives the most rows of one length and, where that is close, the most numbers."""
+    if declared := re.match(rb'"?sep=([,;\t|])', data):
+        return declared[1].decode()
+    if re.match(rb'\s*(\[\s*)?[\[{]\s*["\d]', data[:100]):
+        raise TableError(f"{label} looks like JSON: save it as CSV, or pass a data frame from pandas.read_json.")
+    start = "".join(islice(_lines(data), 5 * SAMPLE)).encode()
+    scores = {",": 0.0}
+    for separator in "\t;|, ":
+        if separator.encode() not in start or (separator == " " and any(scores.values())):
+            continue
+        sample = list(islice(_records(label, start, separator, check_quotes=False), SAMPLE))
+        width, rows = usual_width(sample)
+        values = [cells.is_value(cell) for record in sample for cell in record.cells[:50] if cell]
+        share = sum(values) / max(len(values), 1)
+        if width > 1 and (separator != " " or share >= 0.5):
+            scores[separator] = rows + 3 * share
+    return max(scores, key=scores.__getitem__)
+
+
+def _float_columns(header: Header, sample: list[Record]) -> tuple[list[int], str]:
+    """The columns that are worth parsing straight to floats, and their decimal mark."""
+    rows = [row for line, _, row in sample if line > header.last and len(row) == len(header.names)]
+    if 2 * len(rows) < SAMPLE:
+        return [], "."
+    columns = ["\n".join(column) for column in zip(*rows, strict=True)]
+    floats = [k for k, column in enumerate(columns) if re.fullmatch(f"(?:{SHARE}\n)*+{SHARE}", column)]
+    floats = [k for k in floats if columns[k].strip() and not named_as_id(header.names[k])]
+    return floats, "," if any("," in columns[k] for k in floats) else "."
+
+
+def _regular(
+    data: bytes, separator: str, header: Header, floats: Sequence[int] = (), point: str = "."
+) -> pa.Table | None:
+    """Parse the rows under the header, unless something about them needs a closer look."""
+    start = sum(len(line.encode()) for line in islice(_lines(data), header.last))
+    quoted = data.find(b'"', start) >= 0
+    names = [str(k) for k in range(len(header.names))]
+    if separator == " " or len(names) == 1:
+        return None
+    try:
+        body = pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(data)[start:]),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=max(2**20, min(2**14 * len(names), 2**28))),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=quoted),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()) | {names[k]: pa.float64() for k in floats},
+                null_values=["", "NA"],  # for floats alone, since an id may be NA
+                decimal_point=point,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    for column in (body[k] for k in floats):
+        # Whole numbers that go on beyond 1 may be ids after all, which must stay text.
+        if not cells.fractional(np.asarray(column[:SAMPLE])).any() and (pc.max(column).as_py() or 0) > 1:
+            return None
+    if quoted:
+        # Arrow does not see a quote that follows a space, nor one that is left open.
+        suspect = data.count(b"\n", start) - data.endswith(b"\n") >= len(body) or b"\n" not in data
+        texts = (column for column in body.columns if suspect and column.type == pa.string())
+        broken = any(pc.any(pc.match_substring_regex(column, "[\r\n]")).as_py() for column in texts)
+        if broken or f'{separator} "'.encode() in data:
+            return None
+    return body
+
+
+def _irregular(label: str, records: Iterator[Record], width: int) -> pa.Table:
+    blocks = [columns_of([], width)]
+    while block := list(islice(records, 10_000)):
+        for line, _, row in block:
+            if len(row) != width and any(row):
+                mend = "fill it out, or undo a stray line break"
+                if len(row) > width:
+                    mend = "name every column, and quote any cell that holds the separator"
+                raise TableError(
+                    f"{label}, line {line}: {counted(len(row), 'cell')} where the header has {width}: {mend}."
+                )
+        blocks.append(columns_of([row if any(row) else [""] * width for _, _, row in block], width))
+    return pa.concat_tables(blocks)

@@ -1,0 +1,174 @@
+"""Tables of other shapes: a row per expert, or a row per round, expert and prediction."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from . import cells, ids
+from .sheet import OUTCOME_NAMES, Sheet, TableError, check_size, is_unnamed, listed
+
+# For each part, groups of names from the surest down. "label" is a prediction only where nothing else is.
+LONG_NAMES = {
+    "round": ("round", "item task question example sample instance event match", "id", "date time day t"),
+    "expert": ("expert", "model worker annotator forecaster judge rater classifier user", "source name"),
+    "prediction": (
+        "prediction",
+        "pred probability prob p forecast answer response vote",
+        "score value",
+        "label",
+    ),
+}
+
+
+def transposed(sheet: Sheet) -> Sheet:
+    """The first column that holds no predictions names the experts. The header names the rounds."""
+    first = next(
+        (
+            name
+            for name in sheet.names
+            if name in sheet.aside or is_unnamed(name) or not ids.holds_predictions(sheet.frame[name])
+        ),
+        None,
+    )
+    if first not in (None, sheet.names[0]) and cells.numbers(sheet.frame[first]).unreadable is None:
+        first = None
+    rounds = [name for name in sheet.names if name != first]
+    count = len(sheet.frame)
+    names = cells.text(sheet.frame[first]).to_pylist() if first else [str(k + 1) for k in range(count)]
+    if not rounds:
+        raise TableError(f"{sheet.label} has only the column {first!r}: --transpose needs a column per round.")
+    flat = pa.concat_arrays([cells.joined(cells.text(sheet.frame[name])) for name in rounds])
+    key = "round id" if "round" in names else "round"
+    columns = [pa.array(rounds), *(flat.take(np.arange(k, len(flat), count)) for k in range(count))]
+    frame = pd.concat(map(cells.series, columns), axis=1).set_axis([key, *names], axis=1)
+
+    def place(row: int, name: str) -> str:
+        return sheet.place(max(result.names.index(name) - 1, 0), rounds[row])
+
+    result = Sheet(sheet.label, frame, place, sheet.notes, frozenset([key]))
+    return result
+
+
+def find_parts(sheet: Sheet, parts: Mapping[str, Sequence[str]]) -> dict[str, str | None]:
+    """The column that plays each part, going by names such as "worker" and "workerId", if just one does."""
+    stems = {name: re.sub(r"(?<=.)[ _.-]?(id|name)$", "", name.lower()) for name in sheet.names}
+    found: dict[str, str | None] = {}
+    for part, groups in parts.items():
+        matches = ([name for name, stem in stems.items() if stem in group.split()] for group in groups)
+        best = next(filter(None, matches), [])
+        found[part] = best[0] if len(best) == 1 else None
+    return found
+
+
+class Grid(NamedTuple):
+    """Where each row of a long sheet belongs."""
+
+    rounds: np.ndarray  # the round of each row
+    origin: np.ndarray  # (experts, rounds): the row of each pair, or -1
+    round_names: list[str]
+    expert_names: list[str]
+
+
+def grid(sheet: Sheet, round_: str, expert: str) -> Grid:
+    """Number rounds and experts in order of appearance. No pair may come twice."""
+    (rounds, round_names), (experts, expert_names) = (_number(sheet, name) for name in (round_, expert))
+    check_size(f"{sheet.label}, once spread out,", len(round_names) * len(expert_names))
+    origin = np.full((len(expert_names), len(round_names)), -1)
+    origin[experts, rounds] = np.arange(len(rounds))
+    if np.count_nonzero(origin >= 0) < len(rounds):
+        again = pd.Index(rounds.astype(np.int64) * len(expert_names) + experts).duplicated()
+        where = round_names[rounds[again.argmax()]]
+        raise sheet.error(again, expert, f"comes a second time for {round_} {where!r}: keep one row per pair")
+    return Grid(rounds, origin, round_names, expert_names)
+
+
+def _number(sheet: Sheet, name: str) -> tuple[np.ndarray, list[str]]:
+    codes, distinct = cells.factorize(sheet.frame[name])
+    plain = distinct
+    if not pc.all(pc.string_is_ascii(distinct)).as_py():  # an accent can be stored in two ways
+        composed = pd.Series([unicodedata.normalize("NFC", cell) for cell in distinct.to_pylist()])
+        merged, distinct = cells.factorize(composed)
+        codes, plain = merged[codes], pc.utf8_normalize(distinct, "NFKC")
+    names, plain = distinct.to_pylist(), pc.utf8_rtrim(pc.utf8_lower(plain), ".")
+    # NA is also Namibia, and Nan a name.
+    gaps = np.flatnonzero(pc.is_in(distinct, pa.array(["", "NaN", "nan", "n/a", "N/A", "#N/A"])))
+    if len(gaps):
+        raise sheet.error(codes == gaps[0], name, "names nothing: fill it in, or delete the row")
+    if not plain.equals(distinct) and len(pc.unique(plain)) < len(plain):
+        alike = [names[k] for k in np.flatnonzero(pd.Index(plain.to_pylist()).duplicated(keep=False))]
+        sheet.notes.append(f"Kept apart in {name!r}, though they look alike: {listed(alike)}.")
+    return codes, names
+
+
+def widened(sheet: Sheet, columns: Sequence[str], outcome: str | None) -> Sheet:
+    """Give each expert a column. Other columns come along if they have one value per round."""
+    round_, expert, prediction = _long_columns(sheet, columns, outcome)
+    rounds, origin, round_names, expert_names = grid(sheet, round_, expert)
+    origins = {round_: origin.max(axis=0)}
+    notes = [f"Took rounds from {round_!r}, experts from {expert!r} and predictions from {prediction!r}."]
+    for name in (name for name in sheet.names if name not in (round_, expert, prediction)):
+        codes, words = cells.words(sheet.frame[name])
+        meaning = np.where([word != "" for word in words], pd.Index(words).factorize()[0], -1)[codes]
+        filled = np.flatnonzero(meaning >= 0)
+        first, spoken = origins[round_].copy(), rounds[filled]
+        first[spoken[::-1]] = filled[::-1]  # reversed, so that the first one stays
+        differs = filled[meaning[filled] != meaning[first][spoken]]
+        if not len(differs):
+            origins[name] = first
+        elif name == sheet.find(outcome) if outcome else name.lower() in OUTCOME_NAMES:
+            raise sheet.error(int(differs[0]), name, "differs from an earlier outcome of its round: make them agree")
+        else:
+            notes.append(f"Left out {name!r}, which varies within a round.")
+
+    wide = [sheet.frame[name].iloc[rows].reset_index(drop=True) for name, rows in origins.items()]
+    column = sheet.frame[prediction]
+    if column.dtype.kind == "f":
+        wide += map(pd.Series, np.where(origin < 0, np.nan, cells.numbers(column).values[origin]))
+    else:
+        strings = cells.joined(cells.text(column))
+        wide += [cells.series(strings.take(pa.array(rows, mask=rows < 0))) for rows in origin]
+
+    def place(row: int, name: str) -> str:
+        if name in origins:
+            return sheet.place(origins[name][row], name)
+        source = origin[expert_names.index(name), row]
+        return sheet.place(source, prediction) if source >= 0 else f"round {round_names[row]!r}, expert {name!r}"
+
+    frame = pd.concat(wide, axis=1).set_axis([*origins, *expert_names], axis=1)
+    return Sheet(sheet.label, frame, place, sheet.notes + notes, frozenset(origins))
+
+
+def _long_columns(sheet: Sheet, columns: Sequence[str], outcome: str | None) -> list[str]:
+    flag = "--long-columns ROUND,EXPERT,PREDICTION"
+    if columns:
+        named = [sheet.need(name, "--long-columns") for name in columns]
+        if len(named) != 3 or len(set(named)) != 3:
+            raise TableError(f"--long-columns got {listed(named)}: give three different columns, as {flag}.")
+        return named
+    found = find_parts(sheet, LONG_NAMES)
+    for part, name in found.items():
+        if name is None or (outcome and name == sheet.find(outcome)):
+            raise TableError(f"{sheet.label}: cannot tell which of {listed(sheet.names)} is the {part}: pass {flag}.")
+    return [name for name in found.values() if name]
+
+
+def check_not_long(sheet: Sheet, keys: Sequence[str] = ()) -> None:
+    """Read as it stands, a long table would pass for one expert. Try the `keys`, or else the usual names."""
+    if not keys and all((found := find_parts(sheet, LONG_NAMES)).values()):
+        keys = [str(found["round"]), str(found["expert"])]
+    if len(keys) < 2:
+        return
+    repeating = [name for name in keys[:6] if sheet.frame[name].astype(str).duplicated().any()]
+    for k, first in enumerate(repeating):
+        for second in repeating[k + 1 :]:
+            if not sheet.frame[[first, second]].astype(str).duplicated().any():
+                raise TableError(
+                    f"{sheet.label} has a row for each pair of {first!r} and {second!r}: pass --long if they "
+                    "are the round and the expert, or else name the experts with --experts."
+                )

@@ -1,0 +1,108 @@
+"""Named columns that remember where each cell came from, and the errors that point there."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pandas as pd
+
+from . import cells
+
+MAX_CELLS = 500_000_000
+OUTCOME_NAMES = ("outcome", "label", "gold", "obs", "y", "target", "truth")
+
+
+class TableError(ValueError):
+    """A table cannot be read or written as asked. The message is one line: the place, the cause, the mend."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(" ".join(message.splitlines()))
+
+
+@dataclass
+class Sheet:
+    """A file's cells before any is given a meaning. Columns from text stay text, so an id of 007 survives."""
+
+    label: str
+    frame: pd.DataFrame
+    place: Callable[[int, str], str] = lambda row, name: f"row {row + 1}, column {name!r}"
+    notes: list[str] = field(default_factory=list)
+    aside: frozenset[str] = frozenset()  # columns that the layout itself says are no experts
+
+    def __post_init__(self) -> None:
+        check_size(self.label, self.frame.size)
+        names = [str(name).strip() or f"Unnamed: {k}" for k, name in enumerate(self.frame.columns)]
+        self.frame = self.frame.set_axis(names, axis=1)
+        if self.frame.columns.has_duplicates:
+            twice = names[self.frame.columns.duplicated().argmax()]
+            raise TableError(f"{self.label} uses the name {twice!r} twice: rename or delete one of them.")
+        if self.frame.empty:
+            raise TableError(f"{self.label} has no rows of data: give a header and a row per round.")
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.frame.columns)
+
+    def error(self, where: np.ndarray | int, name: str, problem: str) -> TableError:
+        """Blame the cell of a column in a given row, or in the first row of a mask."""
+        row = int(where.argmax() if isinstance(where, np.ndarray) else where)
+        cell = cells.text(self.frame[name].iloc[row : row + 1])[0].as_py()
+        shown = repr(cell if len(cell) <= 40 else cell[:40] + "...") if cell else "an empty cell"
+        return TableError(f"{self.label}, {self.place(row, name)}: {shown} {problem}.")
+
+    def find(self, name: str) -> str | None:
+        """The column of that name, in any case."""
+        name = str(name).strip()
+        if name in self.frame.columns:
+            return name
+        found = [column for column in self.names if column.casefold() == name.casefold()]
+        return found[0] if len(found) == 1 else None
+
+    def need(self, name: str, flag: str) -> str:
+        """The column that a flag names."""
+        found = self.find(name)
+        if found is None:
+            raise TableError(f"{self.label} has no column {name!r}: give {flag} one of {listed(self.names)}.")
+        return found
+
+    def select(self, patterns: str | Iterable[str] | None, flag: str) -> set[str]:
+        """The columns that a flag picks by name, by wildcard or by a list with commas."""
+        chosen: set[str] = set()
+        for pattern in map(str, as_list(patterns)):
+            for part in [pattern] if self.find(pattern) else pattern.split(","):
+                wildcard = part.strip().casefold()
+                matches = [] if self.find(part) else [n for n in self.names if fnmatchcase(n.casefold(), wildcard)]
+                chosen.update(matches or [self.need(part, flag)])
+        return chosen
+
+
+def as_list(values: object) -> list:
+    """An option that may be given never, once or several times."""
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return list(values)
+    return [] if values is None else [values]
+
+
+def is_unnamed(name: str) -> bool:
+    return re.fullmatch(r"Unnamed: \d+(\.\d+)?", name) is not None
+
+
+def check_size(label: str, count: float) -> None:
+    if count > MAX_CELLS:
+        raise TableError(
+            f"{label} has about {count:,.0f} cells, and the limit is {MAX_CELLS:,}: keep fewer rounds or experts."
+        )
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    """Quote the names, or the first few and the last of many."""
+    quoted = [repr(name) for name in (names if len(names) <= most else [*names[: most - 1], names[-1]])]
+    if len(names) > most:
+        quoted.insert(-1, f"... ({len(names) - most:,} more)")
+    return ", ".join(quoted)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,128 @@
+"""Write a data frame so that nothing is lost: not the old file, not an input, not an id."""
+
+import contextlib
+import csv
+import gzip
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import pandas as pd
+
+from .. import _files
+from .binary import has_index
+from .cells import FORMULA
+from .ratings import Ratings
+from .sheet import TableError, as_list
+from .table import Table
+
+Input = str | os.PathLike[str] | Table | Ratings
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet")
+SHEET_ROWS, SHEET_COLUMNS, CELL_LENGTH = 2**20, 2**14, 2**15 - 1
+
+
+def write(frame: pd.DataFrame, path: str | os.PathLike[str], *, inputs: Input | Iterable[Input]) -> None:
+    """Write the frame in the format of the path's suffix, whole or not at all.
+
+    Text that starts with =, +, - or @ stays text in a spreadsheet, and `read` gives it back unchanged.
+    An index is written unless it only counts the rows.
+
+    Args:
+        frame: what to write, such as `table.ids.to_frame().assign(forecast=forecasts)`.
+        path: a .csv, .tsv, .txt, .csv.gz, .tsv.gz, .xlsx or .parquet file. Without a suffix it is CSV.
+        inputs: the tables and paths that the results come from. None of them is ever replaced.
+    """
+    target = check_output(path, inputs)
+    if has_index(frame):
+        frame = frame.reset_index(allow_duplicates=True)
+    frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
+    if frame.columns.has_duplicates:
+        twice = frame.columns[frame.columns.duplicated()][0]
+        raise TableError(f"{path} would have two columns named {twice!r}: rename one of them.")
+    name = Path(path).name.lower()
+    with replacing(target) as file:
+        if name.endswith(".xlsx"):
+            _write_workbook(frame, file, path)
+        elif name.endswith(".parquet"):
+            frame.to_parquet(file, index=False)
+        else:
+            data = as_text(frame, "\t" if name.endswith((".tsv", ".tsv.gz")) else ",")
+            file.write(gzip.compress(data, compresslevel=6, mtime=0) if name.endswith(".gz") else data)
+
+
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[IO[bytes]]:
+    """An atomic replacement whose failure is a one-line error."""
+    try:
+        with _files.replacing(target) as file:
+            yield file
+    except OSError as error:
+        raise TableError(f"cannot write {target} ({error.strerror or error}): choose another place.") from error
+
+
+def check_output(
+    path: str | os.PathLike[str], inputs: Input | Iterable[Input], suffixes: tuple[str, ...] = SUFFIXES
+) -> Path:
+    """The file that `write` would replace. Call it before long work, to refuse early."""
+    name, target = Path(path).name.lower(), Path(os.path.realpath(os.path.expanduser(path)))
+    if name == "-" or (target.exists() and not target.is_file()):
+        raise TableError(f"{path} is not a file that can be written: give a file's name.")
+    for item in as_list(inputs):
+        for source in item.sources if isinstance(item, Table | Ratings) else [item]:
+            with contextlib.suppress(OSError):  # one of the two is no file
+                status = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(os.path.expanduser(source))
+                if os.path.samestat(status, target.stat()):
+                    raise TableError(f"{path} is an input, and is never replaced: choose another name.")
+    if Path(name).suffix and not name.endswith(suffixes):
+        raise TableError(f"{path} is of a format that is not written: end it in one of {', '.join(suffixes)}.")
+    if not target.parent.is_dir():
+        raise TableError(f"cannot write {path}, since there is no such folder: make it, or choose another.")
+    return target
+
+
+def guard(cell: Any) -> Any:
+    """Keep text from being run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(FORMULA, cell) else cell
+
+
+def as_text(frame: pd.DataFrame, separator: str) -> bytes:
+    """The bytes of a CSV or TSV file."""
+    guarded = pd.DataFrame(
+        {
+            guard(name): column if column.dtype.kind in "biufM" else pd.Series(map(guard, column), dtype=object)
+            for name, column in frame.reset_index(drop=True).items()
+        }
+    )
+    text = guarded.to_csv(index=False, sep=separator, lineterminator="\n")
+    # A spreadsheet set to another separator, or a lone carriage return, would start a new cell inside bare text.
+    if any(mark in text for mark in ",;\t|\r" if mark != separator):
+        text = guarded.to_csv(index=False, sep=separator, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")  # Excel knows UTF-8 only by its mark
+
+
+def _write_workbook(frame: pd.DataFrame, file: IO[bytes], path: object) -> None:
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    if len(frame) >= SHEET_ROWS or frame.shape[1] > SHEET_COLUMNS:
+        raise TableError(f"{path} would have more rows or columns than a worksheet holds: write .csv or .parquet.")
+    book = openpyxl.Workbook()
+    page = book.active
+    for k, (name, column) in enumerate(frame.items(), 1):
+        for row, (value, gap) in enumerate(zip([name, *column.tolist()], [False, *column.isna()], strict=True), 1):
+            if gap:
+                continue
+            # A worksheet keeps 15 digits of a whole number, and no time zone.
+            if isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15):
+                page.cell(row, k, value)
+                continue
+            text = str(value).removesuffix(" 00:00:00") if column.dtype.kind == "M" else str(value)
+            if len(text) > CELL_LENGTH or ILLEGAL_CHARACTERS_RE.search(text):
+                raise TableError(f"{path}, row {row}, column {name!r}: a worksheet cannot hold this text: write .csv.")
+            cell = page.cell(row, k, text)
+            cell.data_type, cell.number_format = "s", "@"
+    book.save(file)

@@ -1,0 +1,56 @@
+"""A finished batch of games, and its bytes: a NumPy archive without pickle, whose checksums show any damage."""
+
+import io
+import json
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+VERSION = 1
+
+
+class Slot(NamedTuple):
+    """Where a batch belongs: its run, and the number of its first game."""
+
+    run: int
+    first: int
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """`bound` is its run's mean and standard error, or NaN. `summary` holds the leaves by their paths."""
+
+    regret: np.ndarray
+    labels: np.ndarray
+    bound: np.ndarray
+    summary: dict[str, np.ndarray]
+
+
+def encode(batch: Batch, study: str, slot: Slot) -> bytes:
+    """The file of a batch of the study with that digest."""
+    header = {"version": VERSION, "study": study, **slot._asdict(), "summary": list(batch.summary)}
+    arrays: dict[str, Any] = {"header": json.dumps(header), "regret": batch.regret, "labels": batch.labels}
+    arrays |= {"bound": batch.bound} | {f"summary_{i}": leaf for i, leaf in enumerate(batch.summary.values())}
+    np.savez(stream := io.BytesIO(), **arrays)
+    return stream.getvalue()
+
+
+def decode(data: bytes, study: str, slot: Slot, name: object) -> Batch:
+    """The batch in a file called `name`, if it is whole and belongs in this slot of this study."""
+    try:
+        with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+            whole = archive.zip.testzip() is None
+            header = json.loads(str(archive["header"]))
+            summary = {path: archive[f"summary_{i}"] for i, path in enumerate(header["summary"])}
+            batch = Batch(archive["regret"], archive["labels"], archive["bound"], summary)
+            stamp = (header["version"], header["study"], header["run"], header["first"])
+    except MemoryError:
+        raise
+    except Exception:  # the zip and npy readers raise a dozen kinds between them
+        whole = False
+    if not whole:
+        raise ValueError(f"{name} is cut off or damaged: delete it, and run the study again to replay only its games.")
+    if stamp != (VERSION, study, *slot):
+        raise ValueError(f"{name} was made with other settings, or renamed: move it away, or use another folder.")
+    return batch

@@ -1,0 +1,170 @@
+"""A study from a TOML file. The file names built-in parts only, so reading one runs no code of its own."""
+
+import difflib
+import functools
+import inspect
+import os
+import sys
+import tomllib
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxminimax import _checks as checks
+from jaxminimax import baselines
+from jaxminimax.forecasters.guarded import Guarded
+from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
+from jaxminimax.forecasters.masked import Masked
+from jaxminimax.forecasters.minimax import Minimax
+from jaxminimax.forecasters.protocol import Forecaster
+from jaxminimax.forecasters.threshold import Threshold
+from jaxminimax.game.playouts import Exact
+from jaxminimax.studies.adversaries import Coin, Contrarian, Fixed, Planted
+from jaxminimax.studies.generated import KINDS, Generated
+from jaxminimax.studies.grid import Named, blaming
+from jaxminimax.studies.study import Study
+from jaxminimax.studies.windows import Windows
+
+VERSION = 1
+_RIVALS = [getattr(baselines, name) for name in baselines.__all__]
+_FORECASTERS = {kind.__name__: kind for kind in (Minimax, Masked, Threshold, LabelEfficient, *_RIVALS)}
+_ADVERSARIES = {kind.__name__: kind for kind in (Coin, Planted, Fixed, Contrarian)}
+_REQUIRED = ("seed", "games", "tables", "forecasters", "adversaries")
+
+Entry = dict[str, Any]
+
+
+def _to_stderr(note: str) -> None:
+    print(note, file=sys.stderr)
+
+
+def read(path: str | os.PathLike[str], *, notify: Callable[[str], None] = _to_stderr) -> Study:
+    """The study in a TOML file, which docs/study-format.md describes.
+
+    Args:
+        path: the file. Paths inside it start from its folder.
+        notify: is given each note on how a table's file was read. By default they go to standard error.
+    """
+    file = Path(path).expanduser()
+    with blaming(str(file)):
+        try:
+            given = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise ValueError(f"this is not valid TOML: {error}.") from None
+        if given.get("version", VERSION) != VERSION:
+            raise ValueError(f"version is {given['version']!r}, and this release reads {VERSION}: upgrade jaxminimax.")
+        _check_keys(given, (*_REQUIRED, "version", "costs", "batch", "summary"), _REQUIRED)
+        if checks.as_count("seed", given["seed"], minimum=0) >= 2**32:
+            raise ValueError(f"seed is {given['seed']}: give an int under 2^32.")
+        return Study(
+            _entries(given, "tables", functools.partial(_table, folder=file.parent, notify=notify)),
+            _entries(given, "forecasters", functools.partial(_forecaster, has_costs="costs" in given)),
+            _entries(given, "adversaries", _adversary),
+            games=given["games"],
+            key=jax.random.key(np.uint32(given["seed"])),
+            costs=given.get("costs"),
+            summary=_summary(given["summary"]) if "summary" in given else None,
+            batch=given.get("batch"),
+        )
+
+
+def _suggest(word: Any, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(str(word), known, n=1)
+    return f"did you mean {close[0]}?" if close else f"give one of {', '.join(known)}." if known else "remove it."
+
+
+def _check_keys(entry: Entry, known: Collection[str], required: Collection[str] = ()) -> None:
+    for name in entry:
+        if name not in known:
+            raise ValueError(f"{name} is no setting here: {_suggest(name, known)}")
+    for name in required:
+        if name not in entry:
+            raise ValueError(f"{name} is missing: add it.")
+
+
+def _settings(kind: Any) -> dict[str, bool]:
+    """The names that a class takes, and whether it needs each."""
+    parameters = list(inspect.signature(kind.__init__).parameters.values())[1:]
+    return {each.name: each.default is each.empty for each in parameters}
+
+
+def _build(kind: Any, entry: Entry) -> Any:
+    known = _settings(kind)
+    _check_keys(entry, known, [name for name, required in known.items() if required])
+    return kind(**entry)
+
+
+def _kind(entry: Entry, known: Collection[str]) -> str:
+    kind = entry.pop("kind", None)
+    if kind not in list(known):
+        raise ValueError(f"kind is {'missing' if kind is None else repr(kind)}: {_suggest(kind, known)}")
+    return kind
+
+
+def _entries(given: Entry, axis: str, build: Callable[[Entry], Any]) -> list[Named]:
+    if not isinstance(given[axis], list) or not all(isinstance(entry, dict) for entry in given[axis]):
+        raise ValueError(f"{axis} is not a list of sections: start each one with [[{axis}]].")
+    entries = []
+    for number, entry in enumerate(given[axis], 1):
+        with blaming(f"[[{axis}]] number {number}"):
+            name = entry.pop("name", Path(str(entry["file"])).stem if "file" in entry else None)
+            entries.append(Named(None if name is None else str(name), build(entry)))
+    return entries
+
+
+def _table(entry: Entry, folder: Path, notify: Callable[[str], None]) -> Any:
+    if "file" not in entry:
+        return _build(Generated, {"kind": _kind(entry, KINDS), **entry})
+    from jaxminimax import tables
+
+    _check_keys(entry, ["file", *list(inspect.signature(tables.read).parameters)[1:]])
+    entry |= {name: folder / Path(str(entry[name])).expanduser() for name in ("file", "outcomes") if name in entry}
+    entry.setdefault("unlabelled", True)
+    table = tables.read(entry.pop("file"), **entry)
+    for note in table.notes:
+        notify(note)
+    return table
+
+
+def _forecaster(entry: Entry, has_costs: bool) -> Any:
+    kind = _FORECASTERS[_kind(entry, _FORECASTERS)]
+    slack = entry.pop("slack", None)
+    guarded = checks.as_flag("guarded", entry.pop("guarded", False))
+    if slack is not None and not guarded:
+        raise ValueError("slack belongs to the guard: add guarded = true.")
+    if isinstance(entry.get("playouts"), str):
+        if entry["playouts"] != "exact":
+            raise ValueError(f'playouts is {entry["playouts"]!r}: give a count, or "exact".')
+        entry["playouts"] = Exact()
+
+    def build(**tuning: float) -> Forecaster:
+        forecaster = _build(kind, entry | tuning)
+        return Guarded(forecaster, slack) if guarded else forecaster
+
+    if not has_costs or "cost" in entry or "cost" not in _settings(kind):
+        return build()
+    build(cost=1.0)  # so that a bad setting is reported with its section
+    return lambda cost: build(cost=cost)
+
+
+def _own_outcomes(table: Any) -> Fixed:
+    outcomes = getattr(table, "outcomes", None)
+    if outcomes is None or np.isnan(outcomes).any():
+        raise ValueError("Fixed needs an outcome for every round: use files that have them all, or give it outcomes.")
+    return Fixed(outcomes)
+
+
+def _adversary(entry: Entry) -> Any:
+    kind = _ADVERSARIES[_kind(entry, _ADVERSARIES)]
+    return _own_outcomes if kind is Fixed and not entry else _build(kind, entry)
+
+
+def _summary(entry: Any) -> Windows:
+    with blaming("[summary]"):
+        if not isinstance(entry, dict):
+            raise ValueError('it is not a section: write [summary], and kind = "Windows" below it.')
+        _kind(entry, ["Windows"])
+        return _build(Windows, entry)

@@ -1,0 +1,94 @@
+"""Settings as text that is the same in every process, so that a folder can tell its own study from another."""
+
+import dataclasses
+import dis
+import functools
+import hashlib
+import inspect
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxminimax._pytrees import Settings
+
+_LIBRARIES = {"jaxminimax", "jax", *sys.stdlib_module_names}
+
+
+def digest(data: Any) -> str:
+    """Sixteen hexadecimal digits for a text or a buffer."""
+    return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:16]
+
+
+def describe(value: Any, parents: tuple[int, ...] = ()) -> str:
+    """Numbers in full, arrays by their digest, and a user's functions and classes by a digest of their code."""
+    if id(value) in parents:
+        return "..."
+    inner = functools.partial(describe, parents=(*parents, id(value)))
+    if value is None or isinstance(value, bool | int | float | complex | str | bytes | range | slice | np.dtype):
+        return repr(value)
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        return _array(value)
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(inner, value))}]"
+    if isinstance(value, set | frozenset):
+        return f"{{{', '.join(sorted(map(inner, value)))}}}"
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(sorted(f'{inner(name)}: {inner(each)}' for name, each in value.items()))}}}"
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    if isinstance(value, types.CodeType):
+        return digest(value.co_code) + inner((value.co_consts, value.co_names))
+    if isinstance(value, functools.partial):
+        return f"partial{inner((value.func, value.args, value.keywords))}"
+    if isinstance(value, types.MethodType):
+        return f"{inner(value.__self__)}.{inner(value.__func__)}"
+    if isinstance(value, property):
+        return inner(value.fget)
+    if isinstance(value, type | types.FunctionType) and not hasattr(value, "__wrapped__"):
+        return value.__name__ if _is_installed(value) else f"{value.__name__}#{digest(inner(_parts(value)))}"
+    if hasattr(value, "__wrapped__"):  # such as a jitted function
+        return inner(value.__wrapped__)
+    if hasattr(value, "__array__"):  # such as a data frame
+        return _array(value)
+    if isinstance(value, Settings) or dataclasses.is_dataclass(value) or not _is_installed(type(value)):
+        fields = {name: each for name, each in getattr(value, "__dict__", {}).items() if name != "_leaves"}
+        return f"{inner(type(value))}({', '.join(f'{name}={inner(fields[name])}' for name in sorted(fields))})"
+    return getattr(value, "__name__", type(value).__name__)
+
+
+def _array(value: Any) -> str:
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return f"{jax.random.key_impl(value)}{np.asarray(jax.random.key_data(value)).tolist()}"
+    host = np.asarray(value)
+    data = repr(host.tolist()) if host.dtype.hasobject else np.ascontiguousarray(host).reshape(-1).view(np.uint8)
+    return f"{host.dtype}{list(host.shape)}#{digest(data)}"
+
+
+def _is_installed(value: Any) -> bool:
+    """Whether code belongs to Python or to an installed library, which counts by its name alone."""
+    module = value.__module__ or ""
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return module.partition(".")[0] in _LIBRARIES or "site-packages" in file or "dist-packages" in file
+
+
+def _parts(value: Any) -> Any:
+    """What decides how a class or a function behaves."""
+    if isinstance(value, type):
+        members = vars(value).items()
+        own = {name: each for name, each in members if name == "__call__" or not name.startswith(("__", "_abc"))}
+        return value.__bases__, own
+    captured = inspect.getclosurevars(value).nonlocals
+    read = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}
+    return value.__code__, value.__defaults__, value.__kwdefaults__, captured, read
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    """The global variables that code reads, in its inner functions too."""
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names(constant)

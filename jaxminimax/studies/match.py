@@ -1,0 +1,124 @@
+"""One game between a forecaster and an adversary, a block of rounds at a time."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxminimax import _checks as checks
+from jaxminimax._pytrees import Result
+from jaxminimax.forecasters.play import score
+from jaxminimax.forecasters.protocol import Decision, Forecaster, as_arrays
+from jaxminimax.game import coins
+from jaxminimax.game.blocks import add_exactly, matmul, scan_blocks, take
+from jaxminimax.studies.adversaries import Adversary, Turn
+
+Summary = Callable[..., Any]
+
+
+class Simulation(Result):
+    """Each game's `regret`, which leaves out label costs, its count of `labels`, and its `summary` if one was asked."""
+
+    regret: Float[Array, " games"]
+    labels: Int[Array, " games"]
+    summary: Any = None
+
+
+def check_summary(summary: Any) -> None:
+    """Reject a summary that cannot be called or cannot be told from another."""
+    if summary is None:
+        return
+    try:
+        hash(summary)
+        inspect.signature(summary).bind(None, None, **dict.fromkeys(_asks_for(summary)))
+    except (TypeError, ValueError):
+        raise ValueError(f"summary is {summary!r}: pass a function of (record, outcomes).") from None
+    if isinstance(summary, type):
+        raise ValueError(f"summary is a class: pass an instance, such as {summary.__name__}().")
+
+
+def play_match(
+    forecaster: Forecaster, experts: Array, adversary: Adversary, key: PRNGKeyArray, summary: Summary | None
+) -> Simulation:
+    """Play a prepared forecaster. Without a summary, nothing as long as the game is kept."""
+    play_block = _in_advance if adversary.delay is None else _in_turn
+    round_keys = coins.stream(key, "outcomes")
+
+    def step(carry: tuple[Any, ...], rounds: Array) -> tuple[tuple[Any, ...], Any]:
+        states, (total, residue), labels = carry
+        turns = Turn(rounds, jax.vmap(lambda index: jax.random.fold_in(round_keys, index))(rounds), None)
+        states, (decisions, outcomes) = play_block(forecaster, experts, adversary, states, turns)
+        regrets = add_exactly(total, residue, _regrets(take(experts, rounds), decisions.prediction, outcomes))
+        kept = None if summary is None else (decisions, outcomes)
+        return (states, regrets, labels + decisions.queried.sum(dtype=jnp.int32)), kept
+
+    states = (
+        forecaster.start(experts, key=coins.stream(key, "forecaster")),
+        adversary.start(experts, key=coins.stream(key, "adversary")),
+        _unseen(min(adversary.delay, experts.shape[1]), experts.dtype) if adversary.delay else None,
+    )
+    zeros = jnp.zeros(len(experts), experts.dtype)
+    (_, (total, residue), labels), kept = scan_blocks(step, (states, (zeros, zeros), jnp.int32(0)), experts.shape[1])
+    regrets = total + residue
+    # A maximum may drop a NaN.
+    regret = checks.nan_unless(checks.in_unit_interval(experts) & ~jnp.isnan(regrets).any(), regrets.max())
+    if summary is None:
+        return Simulation(regret, labels)
+    extras = {"experts": experts, "key": coins.stream(key, "summary")}
+    described = summary(score(experts, *kept), kept[1], **{name: extras[name] for name in _asks_for(summary)})
+    return Simulation(regret, labels, jax.tree.map(jnp.asarray, described))
+
+
+def _asks_for(summary: Summary) -> list[str]:
+    """Which of `experts` and `key` are among a summary's parameters after the first two, and have no default."""
+    later = list(inspect.signature(summary).parameters.values())[2:]
+    return [each.name for each in later if each.name in ("experts", "key") and each.default is each.empty]
+
+
+def _regrets(advice: Float[Array, "experts block"], predictions: Array, outcomes: Array) -> Float[Array, " experts"]:
+    """Σ |p − y| − |f − y| = Σ s · (f − p) for each expert, and NaN if an outcome is neither 0 nor 1."""
+    signs = jnp.where(checks.is_binary(outcomes), 2 * outcomes - 1, jnp.nan)
+    return matmul(advice - advice[:1], signs) + (signs * (advice[0] - predictions)).sum()
+
+
+def _unseen(delay: int, dtype: Any) -> Decision:
+    return Decision(jnp.full(delay, 0.5, dtype), jnp.zeros(delay, dtype), jnp.zeros(delay, bool))
+
+
+def _answer(adversary: Adversary, experts: Array, state: Any, turn: Turn) -> tuple[Any, Float[Array, ""]]:
+    answer = adversary.answer(experts, state, turn)
+    if not (isinstance(answer, tuple) and len(answer) == 2 and answer[1] is not None and jnp.ndim(answer[1]) == 0):
+        raise ValueError(f"{type(adversary).__name__}.answer must return (state, outcome), with one outcome of 0 or 1.")
+    return answer[0], jnp.asarray(answer[1]).astype(experts.dtype)
+
+
+def _in_advance(forecaster: Forecaster, experts: Array, adversary: Adversary, states: Any, turns: Turn) -> Any:
+    """The outcomes of a block come first, so the forecaster can take it whole."""
+    own, other, _ = states
+    if jax.tree.leaves(other):
+        other, outcomes = lax.scan(lambda state, turn: _answer(adversary, experts, state, turn), other, turns)
+    else:
+        outcomes = jax.vmap(lambda turn: _answer(adversary, experts, other, turn)[1])(turns)
+    own, decisions = forecaster.play_block(experts, own, outcomes)
+    return (own, other, None), (as_arrays(decisions, experts.dtype, outcomes.shape), outcomes)
+
+
+def _in_turn(forecaster: Forecaster, experts: Array, adversary: Adversary, states: Any, turns: Turn) -> Any:
+    """Each outcome waits for a decision. `waiting` is a ring of those that the adversary may not see yet."""
+
+    def step(states: Any, turn: Turn) -> Any:
+        own, other, waiting = states
+        seen = decision = as_arrays(forecaster.decide(experts, own), experts.dtype)
+        if waiting is not None:
+            slot = turn.round % len(waiting.prediction)
+            seen = jax.tree.map(lambda ring: ring[slot], waiting)
+            waiting = jax.tree.map(lambda ring, new: ring.at[slot].set(new), waiting, decision)
+        other, outcome = _answer(adversary, experts, other, Turn(turn.round, turn.key, seen))
+        own = forecaster.update(experts, own, decision, jnp.where(decision.queried, outcome, 0))
+        return (own, other, waiting), (decision, outcome)
+
+    return lax.scan(step, states, turns)

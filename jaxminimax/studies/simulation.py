@@ -1,0 +1,143 @@
+"""Many games, in batches that fit the memory, on one device or a mesh of them."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxminimax import _checks as checks
+from jaxminimax._checks import ArrayInput
+from jaxminimax.forecasters.protocol import Forecaster, playable
+from jaxminimax.game import coins
+from jaxminimax.studies.adversaries import Adversary, check_adversary
+from jaxminimax.studies.footprint import bytes_per_game
+from jaxminimax.studies.match import Simulation, Summary, check_summary, play_match
+
+# A CPU gains nothing from larger batches. An accelerator wants as many games at once as it can hold.
+_CPU_MEMORY = 2**26
+_ACCELERATOR_MEMORY = 2**32
+
+
+def simulate(
+    forecaster: Forecaster,
+    experts: ArrayInput,
+    adversary: Adversary,
+    *,
+    games: int,
+    key: PRNGKeyArray,
+    mesh: Mesh | None = None,
+    summary: Summary | None = None,
+    memory: int | None = None,
+) -> Simulation:
+    """Play many games on one table. Game i depends on the key and i alone, to rounding.
+
+    Args:
+        forecaster: any forecaster. Its per-table work is done once.
+        experts: (N, T) predictions in [0, 1].
+        adversary: such as `adversaries.Coin()`. With one key, one that does not react gives every forecaster
+            the same outcomes.
+        games: how many to play.
+        key: a random key.
+        mesh: devices, on one host or several, to spread the games over. Results are split among them if
+            their count divides `games`, and otherwise each holds them all.
+        summary: a JAX function of a game's `(record, outcomes)` that returns a pytree of arrays. If it has
+            further parameters named `experts` or `key`, it is given the table or a key of its own.
+        memory: bytes of working memory on each device, beyond the table and the results. At least one game
+            runs at a time. The default is 64 MiB on a CPU, where more is no faster, and otherwise 4 GiB.
+
+    >>> from jaxminimax import Minimax, adversaries
+    >>> simulate(Minimax(), [[0, 0, 0], [1, 1, 1]], adversaries.Coin(), games=2, key=jax.random.key(0)).regret.tolist()
+    [0.75, 0.75]
+    """
+    table = playable(forecaster, experts)
+    check_adversary(adversary)
+    check_summary(summary)
+    games, key = checks.as_count("games", games), checks.need_key(key, "simulate")
+    check_devices(mesh, memory)
+    played = play_games(prepare(forecaster, table, key), table, adversary, key, 0, games, summary, mesh, memory)
+    if not checks.is_traced(played.regret) and played.regret.is_fully_addressable:
+        check_finished(np.asarray(played.regret))
+    return played
+
+
+def check_devices(mesh: Any, memory: Any) -> None:
+    """Reject a bad `mesh` or `memory`."""
+    if mesh is not None and (not isinstance(mesh, Mesh) or mesh.empty):
+        raise ValueError(f"mesh is {mesh!r}: pass one such as jax.sharding.Mesh(jax.devices(), ('games',)).")
+    if memory is not None:
+        checks.as_count("memory", memory)
+
+
+def check_finished(regret: np.ndarray, first: int = 0) -> None:
+    """Reject games that a forecaster or an adversary of the user's own has spoilt."""
+    if np.isnan(regret).any():
+        raise ValueError(
+            f"game {first + np.isnan(regret).argmax()} has a regret of NaN: "
+            "check that the adversary answers only 0 or 1, and that the forecaster predicts no NaN."
+        )
+
+
+@jax.jit
+def prepare(forecaster: Forecaster, experts: Array, key: PRNGKeyArray) -> Forecaster:
+    """The forecaster with the work done that all games share."""
+    return forecaster.prepare(experts, key=coins.stream(key, "table"))
+
+
+def play_games(
+    forecaster: Forecaster,
+    experts: Array,
+    adversary: Adversary,
+    key: PRNGKeyArray,
+    first: int,
+    games: int,
+    summary: Summary | None,
+    mesh: Mesh | None,
+    memory: int | None,
+) -> Simulation:
+    """Games `first` to `first + games` of a prepared forecaster."""
+    inputs = (forecaster, experts, adversary, key, np.uint32(first))
+    if mesh is not None and not mesh.is_multi_process:
+        # An array that is committed to one device would not follow the mesh by itself.
+        inputs = jax.device_put(inputs, NamedSharding(mesh, PartitionSpec()))
+    return _play_games(inputs, games, summary, mesh, None if memory is None else int(memory))
+
+
+@functools.partial(jax.jit, static_argnames=("games", "summary", "mesh", "memory"))
+def _play_games(inputs: Any, games: int, summary: Summary | None, mesh: Mesh | None, memory: int | None) -> Simulation:
+    if mesh is None:
+        return _in_batches(inputs, 0, games, summary, jax.default_backend(), memory)
+    share, axes = -(-games // mesh.size), mesh.axis_names
+    even = games % mesh.size == 0
+
+    def on_device(inputs: Any) -> Simulation:
+        skipped = (lax.axis_index(axes) * share).astype(jnp.uint32)
+        played = _in_batches(inputs, skipped, share, summary, mesh.devices.flat[0].platform, memory)
+        # JAX splits an array only into equal parts.
+        return played if even else jax.tree.map(lambda leaf: lax.all_gather(leaf, axes, tiled=True)[:games], played)
+
+    results = PartitionSpec(axes) if even else PartitionSpec()
+    return jax.shard_map(on_device, mesh=mesh, in_specs=PartitionSpec(), out_specs=results, check_vma=False)(inputs)
+
+
+def _in_batches(
+    inputs: Any, skipped: Array | int, games: int, summary: Summary | None, platform: str, memory: int | None
+) -> Simulation:
+    """Batches have one width, so that the game compiles once. The last may play a few games to spare."""
+    forecaster, experts, adversary, key, first = inputs
+    keys = coins.stream(key, "games")
+
+    @jax.jit  # traced once, for its footprint and to run
+    def game(index: Array) -> Simulation:
+        return play_match(forecaster, experts, adversary, jax.random.fold_in(keys, index), summary)
+
+    memory = memory or (_CPU_MEMORY if platform == "cpu" else _ACCELERATOR_MEMORY)
+    batches = -(-games // max(memory // bytes_per_game(game, platform), 1))
+    width = -(-games // batches)
+    indices = first + skipped + jnp.arange(batches * width, dtype=jnp.uint32)
+    played = lax.map(jax.vmap(game), indices.reshape(batches, width))
+    return jax.tree.map(lambda leaf: leaf.reshape(batches * width, *leaf.shape[2:])[:games], played)

@@ -1,0 +1,181 @@
+import errno
+import json
+import os
+import signal
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxminimax as jm
+from jaxminimax.studies import simulation
+from tests.studies.players import SHORT, Echo, assert_same, small_study
+
+
+def contents(folder):
+    return {file.name: (file.read_bytes(), file.stat().st_mtime_ns) for file in folder.rglob("*") if file.is_file()}
+
+
+def batches(folder):
+    return sorted((folder / "games").glob("run*.npz"))
+
+
+@pytest.fixture
+def played(monkeypatch):
+    """The first game of each batch that gets played."""
+    firsts, play_games = [], simulation.play_games
+    monkeypatch.setattr(simulation, "play_games", lambda *given: firsts.append(given[4]) or play_games(*given))
+    return firsts
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
+def test_running_study_keeps_others_out_and_a_kill_loses_only_the_batch_in_flight(finished, child, tmp_path, played):
+    process = child("stall_while_saving", tmp_path)
+    assert process.stdout.readline() == "stalled\n"
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match="in use by a running study"):
+        small_study().run(tmp_path)
+    assert contents(tmp_path) == before
+    so_far = jm.studies.load(tmp_path).table
+    assert so_far["games"].tolist() == [8, 8, 0, 0]
+    assert so_far["total_mean"].isna().tolist() == [False, False, True, True]
+
+    process.send_signal(signal.SIGKILL)
+    assert process.wait() == -signal.SIGKILL
+    assert_same(small_study().run(tmp_path), finished[1])
+    assert played == [8, 0, 4, 8]
+    assert contents(tmp_path).keys() == contents(finished[0]).keys()
+
+
+def test_finished_study_plays_nothing_and_loads_without_its_settings(finished, folder, played):
+    before = contents(folder)
+    assert_same(small_study().run(folder, memory=1), finished[1])
+    assert_same(jm.studies.load(folder), finished[1])
+    assert not played
+    assert contents(folder) == before
+
+
+def test_any_cut_or_flipped_byte_is_refused_or_harmless(finished, folder):
+    file = batches(folder)[1]
+    data = file.read_bytes()
+    for size in range(0, len(data), 37):
+        file.write_bytes(data[:size])
+        with pytest.raises(ValueError, match=f"{file.name} is cut off or damaged"):
+            jm.studies.load(folder)
+    for place in range(0, len(data), 37):
+        file.write_bytes(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
+        try:
+            results = jm.studies.load(folder)
+        except ValueError as error:
+            assert "damaged" in str(error)
+        else:  # a date in the archive, say
+            assert_same(results, finished[1])
+
+
+@pytest.mark.parametrize(("name", "replayed"), [("games/run0001-from00000004.npz", [4]), ("study.json", [])])
+def test_cut_off_file_harms_no_other_and_deleting_it_mends_the_study(finished, folder, played, name, replayed):
+    file = folder / name
+    file.write_bytes(file.read_bytes()[:300])
+    before = contents(folder)
+    with pytest.raises(ValueError, match=f"{file.name} is cut off or damaged: delete it"):
+        small_study().run(folder)
+    assert contents(folder) == before
+    file.unlink()
+    assert_same(small_study().run(folder), finished[1])
+    assert played == replayed
+
+
+def test_full_disk_harms_no_finished_batch(finished, folder, monkeypatch):
+    def full(descriptor):
+        os.ftruncate(descriptor, 100)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    batches(folder)[-1].unlink()
+    before = contents(folder)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        with pytest.raises(OSError, match=r"from00000008.npz cannot be written \(No space.*free some space") as caught:
+            small_study().run(folder)
+    assert caught.value.errno == errno.ENOSPC
+    assert contents(folder) == before
+    assert_same(small_study().run(folder), finished[1])
+
+
+@pytest.mark.parametrize(
+    ("changes", "difference"),
+    [
+        ({"games": 12}, "games was 10 and is now 12"),
+        ({"batch": 5}, "batch was 4 and is now 5"),
+        ({"key": jax.random.key(8)}, "key was"),
+        ({"costs": [0, 0.25]}, "at cost 0.0, 0.25 is new"),
+        ({"tables": np.where(SHORT.max() == SHORT, 1, SHORT)}, "table 'table' of 3 experts and 14 rounds was"),
+        ({"forecasters": [Echo(0.5), Echo()]}, "another order"),
+        ({"forecasters": Echo()}, "is gone"),
+        ({"adversaries": {"Coin": jm.adversaries.Coin(0.5 + 1e-9)}}, r"was Coin\(p=0.5\) and is now Coin\(p=0.50000"),
+        ({"summary": None}, "summary was first_outcomes"),
+    ],
+)
+def test_other_settings_are_refused_by_name(folder, changes, difference):
+    before = contents(folder)
+    with pytest.raises(ValueError, match=f"other settings .*{difference}"):
+        small_study(**changes).run(folder)
+    assert contents(folder) == before
+
+
+def test_batches_without_their_manifest_still_refuse_other_settings(folder):
+    (folder / "study.json").unlink()
+    with pytest.raises(ValueError, match="made with other settings"):
+        small_study(games=12).run(folder)
+    assert not (folder / "study.json").exists()
+
+
+def test_renamed_batch_is_refused(folder):
+    batches(folder)[0].replace(batches(folder)[1])
+    with pytest.raises(ValueError, match="or renamed"):
+        jm.studies.load(folder)
+
+
+def test_folder_without_a_finished_batch_takes_other_settings(folder):
+    for file in batches(folder):
+        file.unlink()
+    assert len(small_study(games=8).run(folder).games) == len(jm.studies.load(folder).games) == 32
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [({"version": 2}, "version 2: upgrade"), ({"format": "notes"}, "no jaxminimax study"), ({"games": 9}, "damaged")],
+)
+def test_foreign_or_edited_manifest_is_left_alone(folder, edit, message):
+    text = json.dumps(json.loads((folder / "study.json").read_text()) | edit)
+    (folder / "study.json").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        small_study().run(folder)
+    assert (folder / "study.json").read_text() == text
+
+
+def test_pickle_in_a_batch_is_not_loaded(folder):
+    file = batches(folder)[0]
+    with np.load(file) as archive:
+        arrays = dict(archive)
+    np.savez(file, **arrays | {"regret": arrays["regret"].astype(object)})
+    with pytest.raises(ValueError, match="damaged"):
+        jm.studies.load(folder)
+
+
+def test_what_is_no_folder_of_a_study_is_named(tmp_path):
+    with pytest.raises(ValueError, match=r"holds no study\.json"):
+        jm.studies.load(tmp_path)
+    (tmp_path / "file").touch()
+    with pytest.raises(OSError, match="file cannot be written"):
+        small_study().run(tmp_path / "file")
+
+
+def test_folder_of_version_1_still_opens():
+    """Hedge on two rounds of the experts 0 and 1, against the outcomes 1, 1. Never make it again."""
+    results = jm.studies.load(Path(__file__).parent / "version1")
+    regret = 1 / 2 + 1 / (1 + np.exp(np.sqrt(4 * np.log(2))))
+    (row,) = results.table.to_dict("records")
+    assert (row["forecaster"], row["games"], row["labels_mean"]) == ("Hedge", 3, 2)
+    assert (row["total_mean"], row["bound"]) == pytest.approx((regret + 0.5, np.sqrt(np.log(2)) + 0.5))
+    np.testing.assert_allclose(results.summaries[0]["loss"], np.full((3, 1), regret / 2), rtol=1e-6)

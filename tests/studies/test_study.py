@@ -1,0 +1,165 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxminimax as jm
+from jaxminimax.adversaries import Coin, Contrarian, Fixed, Planted
+from jaxminimax.studies import Generated, Results, Windows
+from jaxminimax.studies.results import AXES
+from tests.studies.players import KEY, SHORT, Echo, assert_same, first_outcomes, small_study, stderr
+
+
+def test_rows_hold_the_statistics_of_the_games_that_simulate_plays(finished):
+    results = finished[1]
+    played = jm.simulate(Echo(0.5), SHORT, Coin(), games=10, key=KEY, summary=first_outcomes)
+    regret, labels = np.asarray(played.regret, float), np.asarray(played.labels)
+    row, games = results.table.iloc[3], results.games.query("row == 3")
+    assert row[[*AXES, "games"]].tolist() == ["table", 3, 14, "Echo(lean=0.5)", "Coin", 0.5, 10]
+    assert games["game"].tolist() == list(range(10))
+    for name, values in {"regret": regret, "labels": labels, "total": regret + 0.5 * labels}.items():
+        np.testing.assert_allclose(games[name], values, atol=1e-5)
+        found = [row[f"{name}_{suffix}"] for suffix in ("mean", "stderr", "q05", "q50", "q95")]
+        expected = [values.mean(), stderr(values), *np.quantile(values, [0.05, 0.5, 0.95])]
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+    np.testing.assert_array_equal(results.summaries[3], played.summary)
+    assert np.isnan(row["bound"])
+    assert "has none" in row["note"]
+
+
+def test_study_needs_no_folder_and_shows_a_bar_only_if_asked_off_a_terminal(finished, capsys):
+    assert_same(small_study().run(), finished[1])
+    assert capsys.readouterr() == ("", "")
+    small_study().run(progress=True)
+    assert "100%" in capsys.readouterr().err
+
+
+def test_function_of_the_cost_is_tuned_for_each_and_a_forecaster_pays_its_own_by_default():
+    tuned = small_study(forecasters={"tuned": lambda cost: Echo(0.25 + cost / 2, cost)}).run().table
+    given = small_study(forecasters=[Echo(), Echo(0.5, 0.5)], costs=None).run().table
+    assert tuned["forecaster"].tolist() == ["tuned", "tuned"]
+    assert given["cost"].tolist() == [0, 0.5]
+    assert tuned["total_mean"].equals(given["total_mean"])
+
+
+@dataclasses.dataclass(frozen=True)
+class Bounded(Echo):
+    def bound(self, experts, *, key=None, playouts=None):
+        return jm.Estimate(10.0, 0.25)
+
+    def safe_delay(self, rounds):
+        return 1
+
+
+def test_bound_stands_only_beside_adversaries_that_it_covers_and_pays_for_dearer_labels():
+    adversaries = [Coin(), Contrarian(1), Contrarian(0)]
+    table = small_study(forecasters=Bounded(cost=0.25), adversaries=adversaries, games=2).run().table
+    np.testing.assert_array_equal(table["bound"], [10, 10 + 0.25 * 14] * 2 + [np.nan] * 2)
+    np.testing.assert_array_equal(table["bound_stderr"], [0.25] * 4 + [np.nan] * 2)
+    assert table["note"][:4].tolist() == [""] * 4
+    assert "sees the current decision" in table["note"][4]
+    assert "delay of at least 1" in table["note"][4]
+
+
+def test_built_in_forecasters_are_covered_as_the_maths_says():
+    forecasters = [jm.Minimax(jm.Exact()), jm.Minimax(2, fresh=True), jm.Minimax(4)]
+    study = small_study(forecasters=forecasters, adversaries=[Contrarian(0), Contrarian(1), Coin()], costs=None)
+    assert [run.covered for run in study._grid.runs] == [True] * 3 + [False, True, True] + [False, False, True]
+
+
+def test_tables_may_be_generated_or_read_and_an_adversary_may_depend_on_them():
+    read = jm.tables.read(pd.DataFrame({"a": SHORT[0], "b": SHORT[1], "c": SHORT[2], "outcome": np.arange(14) < 2}))
+
+    def adversary(table):
+        return Fixed(table.outcomes if table is read else np.asarray(table[0]) > 0.5)
+
+    family = Generated("uniform", experts=3, rounds=[14])
+    results = small_study(tables={"mine": read, "drawn": family}, adversaries=adversary, costs=None).run()
+    assert results.table["table"].tolist() == ["mine", "mine", "drawn", "drawn"]
+    assert results.summaries[0][0].tolist() == [1, 1, 0]
+    np.testing.assert_array_equal(results.summaries[2][0], np.asarray(family.table(3, 14, key=KEY))[0, :3] > 0.5)
+
+
+def test_family_has_a_table_for_each_shape_and_repeated_names_are_numbered():
+    study = small_study(tables=[Generated("constant", [2, 3], [5, 6]), SHORT, SHORT.tolist()], forecasters=Echo())
+    shapes = [(row["table"], row["experts"], row["rounds"]) for row in study._grid.rows[::2]]
+    family = [("constant", count, rounds) for count in (2, 3) for rounds in (5, 6)]
+    assert shapes == [*family, ("table #1", 3, 14), ("table #2", 3, 14)]
+    assert repr(small_study(tables=SHORT.tolist())) == "Study(rows=4, games=10)"
+
+
+def test_generated_tables_are_what_their_kind_says():
+    def make(kind, key=KEY):
+        return np.asarray(Generated(kind, 3, 14).table(3, 14, key=key))
+
+    np.testing.assert_array_equal(make("constant").T, [[0, 0.5, 1]] * 14)
+    assert set(make("binary").flat) == {0, 1}
+    assert len(np.unique([make("uniform"), make("uniform"), make("uniform", jax.random.key(8))])) == 2 * 42
+    np.testing.assert_array_equal(make(lambda key, count, rounds: SHORT), SHORT)
+
+
+def test_windows_average_each_stretch_of_the_game():
+    outcomes = jnp.asarray(np.arange(14) % 3 == 0, jnp.float32)
+    record = jm.play(Echo(), SHORT, outcomes)
+    found = jax.jit(Windows(3, penalty=True))(record, outcomes, SHORT, KEY)
+    along = jm.profile(SHORT, outcomes, observed=record.queried, predictions=record.predictions, key=KEY)
+    curves = {"loss": abs(record.predictions - outcomes), "query_probability": record.queried, "penalty": along.penalty}
+    for name, curve in curves.items():
+        means = [part.mean() for part in np.split(np.asarray(curve), [5, 9])]
+        np.testing.assert_allclose(found[name], means, atol=1e-6)
+    assert jax.eval_shape(Windows(20), record, outcomes, SHORT, KEY)["loss"].shape == (14,)
+
+
+def power_law(seed, games=50):
+    """Games of the same number share most of their noise, as those of a study do. Some are not played yet."""
+    random, rounds = np.random.default_rng(seed), np.array([10, 100, 1000])
+    noise = 1 + 0.3 * random.standard_normal((games, 1)) + 0.1 * random.standard_normal((games, 3))
+    columns = {"game": np.repeat(np.arange(games), 3), "rounds": np.tile(rounds, games)}
+    frame = pd.DataFrame(dict.fromkeys(AXES, 1) | columns | {"total": (noise * rounds**0.7).ravel(), "regret": -1})
+    return Results(pd.DataFrame(), frame.query("rounds > 10 or game < 40"), ())
+
+
+def test_exponent_is_the_slope_and_its_standard_error_is_its_scatter():
+    fits = pd.concat(power_law(seed).exponents() for seed in range(60))
+    assert abs(fits["exponent"].mean() - 0.7) < 4 * stderr(fits["exponent"])
+    assert fits["stderr"].mean() == pytest.approx(fits["exponent"].std(), rel=0.3)
+    assert power_law(0).exponents("regret")["exponent"].isna().all()
+    assert power_law(0).exponents(along="experts")["exponent"].isna().all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"tables": []}, "tables is empty"),
+        ({"tables": {"odd": SHORT + 1}}, r"table 'odd': experts\[0, 0\]"),
+        ({"tables": pd.DataFrame(SHORT)}, "is a data frame"),
+        ({"tables": Generated(lambda key, count, rounds: SHORT, 2, 5)}, r"shape \(3, 14\)"),
+        ({"forecasters": [jm.Minimax]}, "forecaster is a class"),
+        ({"forecasters": lambda cost: Echo(), "costs": None}, "costs is missing"),
+        ({"forecasters": jm.Masked([1, 0])}, "Masked on table 'table' .* observed has 2 entries"),
+        ({"adversaries": [Coin(), Planted(5, 0.1)]}, "Planted.* on table 'table' .* expert is 5"),
+        ({"costs": [0.1, -1]}, r"costs\[1\] is -1"),
+        ({"costs": [0.1, 0.1]}, "none twice"),
+        ({"games": 0}, "games is 0"),
+        ({"batch": 0}, "batch is 0"),
+        ({"key": None}, "key is missing"),
+    ],
+)
+def test_bad_study_is_refused_before_any_game(changes, message):
+    with pytest.raises(ValueError, match=message):
+        small_study(**changes)
+
+
+def test_table_that_is_not_drawn_from_the_key_is_refused():
+    random = np.random.default_rng(0)
+    with pytest.raises(ValueError, match="the table has changed"):
+        small_study(tables=Generated(lambda key, *shape: random.random(shape), 3, 14)).run()
+
+
+def test_spoilt_games_are_not_saved(tmp_path):
+    with pytest.raises(ValueError, match=r"against Coin on table .* game 0 has a regret of NaN"):
+        small_study(forecasters=Echo(np.nan)).run(tmp_path)
+    assert not list(tmp_path.rglob("*.npz"))

@@ -1,0 +1,66 @@
+"""Textbook classes, as (N, T) arrays of bools. `empty=True` appends the empty set as the last row."""
+
+import numpy as np
+from jaxtyping import Bool
+
+from .._checks import as_count
+
+__all__ = ["intervals", "monomials", "singletons", "thresholds", "warmuth"]
+
+_MOST_ENTRIES = 2**30
+_Class = Bool[np.ndarray, "hypotheses points"]
+
+
+def _check_size(name: str, value: int, entries: int) -> None:
+    if entries > _MOST_ENTRIES:
+        raise ValueError(
+            f"{name} is {value}, so the class would have more than {_MOST_ENTRIES:,} entries, "
+            "which is the limit: give a smaller number."
+        )
+
+
+def _with_empty(table: _Class, empty: bool) -> _Class:
+    return np.pad(table, [(0, 1), (0, 0)]) if empty else table
+
+
+def singletons(points: int, *, empty: bool = False) -> _Class:
+    """Row i is 1 on point i alone. The empty set among these is the teacher's worst case."""
+    points = as_count("points", points)
+    _check_size("points", points, points**2)
+    return _with_empty(np.eye(points, dtype=bool), empty)
+
+
+def thresholds(points: int) -> _Class:
+    """Row i, for i from 0 to `points`, is 1 from point i on."""
+    points = as_count("points", points)
+    _check_size("points", points, points * (points + 1))
+    return np.arange(points) >= np.arange(points + 1)[:, None]
+
+
+def intervals(points: int, *, empty: bool = False) -> _Class:
+    """Every nonempty run of ones, ordered by its first point and then by its last."""
+    points = as_count("points", points)
+    _check_size("points", points, points**2 * (points + 1) // 2)
+    (first, last), pool = np.triu_indices(points), np.arange(points)
+    return _with_empty((first[:, None] <= pool) & (pool <= last[:, None]), empty)
+
+
+def monomials(variables: int, *, monotone: bool = False, empty: bool = False) -> _Class:
+    """Conjunctions, over the 2^variables assignments. Bit v of a point's index is the value of variable v.
+
+    Digit v of a row's index, in base 3, leaves variable v out (0), asks for it (1) or asks for its negation
+    (2). `monotone` drops the negations, and the base is then 2.
+    """
+    variables = as_count("variables", variables)
+    literals = np.array([[1, 1], [0, 1], [1, 0]], bool)[: 2 if monotone else 3]
+    _check_size("variables", variables, literals.size ** min(variables, 64))
+    table = literals
+    for _ in range(variables - 1):
+        table = np.kron(literals, table)
+    return _with_empty(table, empty)
+
+
+def warmuth() -> _Class:
+    """Warmuth's 10 hypotheses on 5 points, whose recursive teaching dimension exceeds their VC dimension."""
+    patterns = np.array([[1, 0, 0, 0, 1], [1, 0, 1, 0, 1]], bool)
+    return np.array([np.roll(pattern, shift) for pattern in patterns for shift in range(5)])

@@ -1,0 +1,183 @@
+"""The jitted greedy and active cores, whose results have a fixed shape."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Shaped
+
+from .._checks import ArrayInput, as_count, check_binary, is_binary, is_traced, numeric
+from ._inputs import all_binary, as_hypotheses, as_target
+from ._rows import count_ones, first_copies, row_of
+
+_MOST_COVERS = 100_000
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Cover:
+    """A lesson as a count for every point of the pool. Bad traced input makes every entry -1."""
+
+    counts: Int[Array, " points"]  # how often each point is sent
+    labels: Int[Array, " points"]  # the target's label for each point
+    order: Int[Array, " points"]  # the step on which each point is first sent, or -1
+    covers: Int[Array, " points"]  # how many distinct rivals differ from the target on each point
+    length: Int[Array, ""]
+    lower_bound: Int[Array, ""]
+
+    def __repr__(self) -> str:
+        with np.printoptions(threshold=12):
+            return f"Cover(length={self.length}, lower_bound={self.lower_bound})"
+
+
+class _Progress(NamedTuple):
+    owed: Int[Array, " hypotheses"]  # the covers that each rival still needs
+    paid: Bool[Array, " hypotheses"]  # the rivals that the last example covered
+    ones: Int[Array, " points"]  # the sum of the rows, weighted by `owed` before that example
+    bound: Float[Array, ""]
+    cover: Cover
+
+
+def most_covers(count: int) -> int:
+    """The most covers per rival that a class of `count` rows may ask for: sums must fit in int32."""
+    return min(_MOST_COVERS, (2**31 - 1) // (count + 1))
+
+
+def covers_needed(slack: Any, flips: Any, count: int) -> int:
+    """How often each rival must be covered on a channel without noise."""
+    need = as_count("slack", slack, minimum=0) + 2 * as_count("flips", flips, minimum=0) + 1
+    if need > most_covers(count):
+        raise ValueError(
+            f"slack and flips ask for {need:,} covers of each rival, above the limit of "
+            f"{most_covers(count):,}: lower one of them."
+        )
+    return need
+
+
+@jax.jit
+def distinct_rivals(
+    table: Shaped[Array, "hypotheses points"], target: Int[Array, ""], acceptable: Bool[Array, " hypotheses"]
+) -> tuple[Bool[Array, " hypotheses"], Int[Array, " hypotheses"]]:
+    """Mark one copy of each row that is neither the target's nor acceptable; also give `first_copies`."""
+    firsts = first_copies(table)
+    rivals = jnp.zeros(len(table), bool).at[firsts].max(~acceptable)
+    return rivals.at[firsts[target]].set(False), firsts
+
+
+@jax.jit
+def cover_rivals(
+    table: Shaped[Array, "hypotheses points"],
+    source: Int[Array, ""],
+    rivals: Bool[Array, " hypotheses"],
+    need: Int[Array, ""],
+    active: Bool[Array, ""],
+) -> Cover:
+    """Send the labels of row `source` until each of the rivals is covered `need` times."""
+    labels = row_of(table, source)
+
+    def send(progress: _Progress) -> _Progress:
+        owed, paid, ones, bound, cover = progress
+        left, most, total = owed > 0, owed.max(), owed.sum(dtype=jnp.int32)
+        # Subtract the rivals just covered, or sum those left if they are fewer and all owe the same.
+        is_first = cover.length == 0
+        afresh = is_first | (jnp.all(~left | (owed == most)) & (left.sum() < paid.sum()))
+        counted = count_ones(table, jnp.where(afresh, left, paid))
+        ones = jnp.where(afresh, most * counted, ones - counted)
+        gains = jnp.where(labels, total - ones, ones)
+
+        # The active learner still holds the source, with weight `need`, and wants an even split.
+        point = jnp.argmax(jnp.where(active, jnp.minimum(gains, total + need - gains), gains))
+        # Any lesson collects at least need * total of today's weights, and at most gains.max() an example.
+        best = gains.max()
+        bound = jnp.maximum(bound, jnp.float32(need) * jnp.float32(total) / jnp.float32(jnp.maximum(best, 1)))
+
+        # Reading a column misses the cache on every row, so rivals that are done read the source's instead.
+        rows = jnp.where(left, jnp.arange(len(table), dtype=jnp.int32), source)
+        paid = table[rows, point.astype(jnp.int32)].astype(bool) != labels[point]
+        cover = replace(
+            cover,
+            counts=cover.counts.at[point].add(1),
+            order=cover.order.at[point].set(jnp.where(cover.counts[point] > 0, cover.order[point], cover.length)),
+            covers=jnp.where(is_first, gains // need, cover.covers),
+            length=cover.length + 1,
+        )
+        return _Progress(jnp.where(best > 0, owed - paid.astype(jnp.int32), 0), paid, ones, bound, cover)
+
+    zeros, zero = jnp.zeros(table.shape[1], jnp.int32), jnp.int32(0)
+    empty = Cover(zeros, labels.astype(jnp.int32), zeros - 1, zeros, zero, zero)
+    start = _Progress(jnp.where(rivals, need, 0), rivals, zeros, jnp.float32(0), empty)
+    end = jax.lax.while_loop(lambda progress: jnp.any(progress.owed > 0), send, start)
+    # Shaving off more than float32's rounding keeps the bound valid.
+    return replace(end.cover, lower_bound=jnp.ceil(end.bound * (1 - 1e-6)).astype(jnp.int32))
+
+
+@partial(jax.jit, static_argnames=["active", "check_table"])
+def _guarded_cover(
+    table: Array,
+    target: Array,
+    slack: Array,
+    flips: Array,
+    acceptable: Array,
+    active: bool,
+    check_table: bool,
+) -> Cover:
+    limit = most_covers(len(table))
+    valid = all_binary(table) if check_table else jnp.array(True)
+    valid &= is_binary(acceptable.astype(jnp.float32)).all()
+    for number, end in (target, len(table)), (slack, limit), (flips, limit):
+        valid &= (number >= 0) & (number.astype(jnp.float32) < end)
+    target, slack, flips = (number.astype(jnp.int32) for number in (target, slack, flips))
+    need = slack + 2 * flips + 1
+    valid &= need <= limit
+    rivals, _ = distinct_rivals(table, target, acceptable.astype(bool))
+    cover = cover_rivals(table, target, rivals & valid, need, jnp.array(active))
+    return jax.tree.map(lambda leaf: jnp.where(valid, leaf, -1), cover)
+
+
+def _checked_cover(
+    hypotheses: ArrayInput, target: Any, slack: Any, flips: Any, acceptable: ArrayInput | None, active: bool
+) -> Cover:
+    table = as_hypotheses(hypotheses)
+    count = len(table)
+    for name, number in {"target": target, "slack": slack, "flips": flips}.items():
+        if is_traced(number) and (jnp.ndim(number) or not jnp.issubdtype(number.dtype, jnp.integer)):
+            raise ValueError(f"{name} is not one integer: give an int, and map over several with jax.vmap.")
+    if not is_traced(target):
+        target = as_target(target, count)
+    covers_needed(0 if is_traced(slack) else slack, 0 if is_traced(flips) else flips, count)
+    mask = np.zeros(count, bool) if acceptable is None else numeric("acceptable", acceptable)
+    if mask.shape != (count,):
+        raise ValueError(f"acceptable has shape {mask.shape}: give a bool for each of the {count} hypotheses.")
+    check_binary("acceptable", mask)
+    return _guarded_cover(table, target, slack, flips, mask, active, is_traced(table))
+
+
+def greedy_cover(
+    hypotheses: ArrayInput,
+    target: int | Array,
+    *,
+    slack: int | Array = 0,
+    flips: int | Array = 0,
+    acceptable: ArrayInput | None = None,
+) -> Cover:
+    """The greedy lesson for row `target` of an (N, T) class, under `jit` and `vmap`.
+
+    It is at most 1 + ln N times as long as the shortest. Any argument may be traced. `acceptable` is an (N,)
+    mask of rows that need not be ruled out; the labels are always the target's.
+    """
+    return _checked_cover(hypotheses, target, slack, flips, acceptable, active=False)
+
+
+def active_cover(
+    hypotheses: ArrayInput,
+    target: int | Array,
+    *,
+    slack: int | Array = 0,
+    flips: int | Array = 0,
+    acceptable: ArrayInput | None = None,
+) -> Cover:
+    """As `greedy_cover`, but send the points that best halve the hypotheses left: a heuristic."""
+    return _checked_cover(hypotheses, target, slack, flips, acceptable, active=True)

@@ -1,0 +1,149 @@
+"""Four exact dimensions of a class. The searches hold sets of hypotheses as the bits of an int."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+from jaxtyping import Bool
+
+from .._checks import ArrayInput, as_count
+from ._inputs import as_hypotheses, require_concrete
+from ._program import distinct_rows
+from .sender import teach
+
+_MOST_ENTRIES = 12_000
+_LONGEST_SEARCHED = 9
+_Class = Bool[np.ndarray, "hypotheses points"]
+
+
+def _reduced(hypotheses: ArrayInput, limit: int, alternative: str) -> _Class:
+    """Keep one of each row, and one point for each way of splitting the rows. No dimension changes."""
+    require_concrete("A dimension", "call it on a concrete class", hypotheses)
+    table, limit = np.asarray(as_hypotheses(hypotheses), bool), as_count("limit", limit)
+    rows = distinct_rows(table)
+    size = f"{len(rows):,} distinct rows"
+    if len(rows) * math.log2(len(rows)) <= limit:  # telling N rows apart takes log2 N points
+        splits = table[rows] != table[0]
+        splits = splits[:, distinct_rows(splits.T)]
+        splits = splits[:, splits.any(axis=0)]
+        if splits.size <= limit:
+            return splits
+        size += f" and {splits.shape[1]:,} distinct points"
+    raise ValueError(
+        f"hypotheses has {size}, and the exact search, which can take exponential time, has a limit of "
+        f"{limit:,} for rows times points: raise limit=, or {alternative}."
+    )
+
+
+def _bitsets(table: Bool[np.ndarray, "sets members"]) -> list[int]:
+    return [int.from_bytes(row.tobytes(), "little") for row in np.packbits(table, axis=1, bitorder="little")]
+
+
+def _splits_evenly(rows: int, point: int, least: int) -> bool:
+    """Whether at least `least` of the rows lie on each side of the point."""
+    return least <= (rows & point).bit_count() <= rows.bit_count() - least
+
+
+def vc_dimension(hypotheses: ArrayInput, *, limit: int = _MOST_ENTRIES) -> int:
+    """The size of the largest set of points that the class labels in every way."""
+    table = _reduced(hypotheses, limit, "use the bound of log2 N")
+
+    def shatters(cells: list[int], points: list[int], more: int) -> bool:
+        """Whether `more` of the points cut every cell in all 2^more ways."""
+        least = 1 << (more - 1)
+        for cell in sorted(cells, key=int.bit_count):
+            most = cell.bit_count() - least
+            points = [point for point in points if least <= (cell & point).bit_count() <= most]
+            if len(points) < more:
+                return False
+        return more == 1 or any(
+            shatters([part for cell in cells for part in (cell & point, cell & ~point)], points[i + 1 :], more - 1)
+            for i, point in enumerate(points[: 1 - more])
+        )
+
+    everyone, points, dimension = (1 << len(table)) - 1, _bitsets(table.T), 0
+    while shatters([everyone], points, dimension + 1):
+        dimension += 1
+    return dimension
+
+
+def littlestone_dimension(hypotheses: ArrayInput, *, limit: int = _MOST_ENTRIES) -> int:
+    """The most mistakes that an adversary who picks the points can force on any online learner."""
+    table = _reduced(hypotheses, limit, "use the bound of log2 N")
+    points = _bitsets(table.T)
+
+    @cache
+    def forces(rows: int, mistakes: int) -> bool:
+        if mistakes == 1:
+            return rows.bit_count() > 1
+        return any(
+            forces(rows & point, mistakes - 1) and forces(rows & ~point, mistakes - 1)
+            for point in points
+            if _splits_evenly(rows, point, 1 << (mistakes - 1))
+        )
+
+    dimension = 0
+    while forces((1 << len(table)) - 1, dimension + 1):
+        dimension += 1
+    return dimension
+
+
+def _teachable(table: _Class, target: int) -> Callable[[int, int], bool]:
+    """A test of whether so many examples tell the target from a set of rivals."""
+    differs = table != table[target]
+    nearest_first = [1 << row for row in np.argsort(differs.sum(axis=1)).tolist()]
+
+    def coverable(covers: list[int], rivals: int, examples: int) -> bool:
+        if not rivals or not examples:
+            return not rivals
+        if examples == 1:
+            return any(cover & rivals == rivals for cover in covers)
+        covers = sorted({cover & rivals for cover in covers}, key=int.bit_count, reverse=True)
+        # A lesson has a point that covers its share of the rivals, and one that covers the nearest rival.
+        # Branch on whichever kind is rarer.
+        share, nearest = rivals.bit_count() / examples, next(row for row in nearest_first if row & rivals)
+        large = [cover for cover in covers if cover.bit_count() >= share]
+        for cover in min(large, [cover for cover in covers if cover & nearest], key=len):
+            covers.remove(cover)
+            if coverable(covers, rivals & ~cover, examples - 1):
+                return True
+        return False
+
+    return partial(coverable, _bitsets(differs.T))
+
+
+def teaching_dimension(hypotheses: ArrayInput, *, limit: int = _MOST_ENTRIES) -> int:
+    """The length of the shortest lesson for the hypothesis that is hardest to teach."""
+    table = _reduced(hypotheses, limit, "take the longest greedy_cover, which is an upper bound")
+    count = len(table)
+    if count == 1:
+        return 0
+    greedy = [teach(table, target) for target in range(count)]
+    dimension = max(int(lesson.lower_bound) for lesson in greedy)
+    for lesson in sorted(greedy, key=len, reverse=True):
+        if len(lesson) <= dimension:
+            break
+        # Short lessons have weak relaxations, so a direct search beats HiGHS there.
+        if len(lesson) <= _LONGEST_SEARCHED:
+            teachable, rivals = _teachable(table, lesson.target), (1 << count) - 1 - (1 << lesson.target)
+            while dimension < len(lesson) and not teachable(rivals, dimension):
+                dimension += 1
+        else:
+            dimension = max(dimension, len(teach(table, lesson.target, method="optimal", time_limit=None)))
+    return dimension
+
+
+def recursive_teaching_dimension(hypotheses: ArrayInput, *, limit: int = _MOST_ENTRIES) -> int:
+    """The longest lesson needed if the hypotheses that are easiest to teach are removed in turn."""
+    table = _reduced(hypotheses, limit, "use the bound of log2 N")
+    tests = {1 << row: _teachable(table, row) for row in range(len(table))}
+    left, dimension = sum(tests), 0
+    # Removing a row makes no other harder to teach, so any that fits the current length may go at once.
+    while left:
+        before = left
+        for row, teachable in tests.items():
+            if left & row and teachable(left & ~row, dimension):
+                left &= ~row
+        dimension += left == before
+    return dimension

@@ -1,0 +1,41 @@
+"""The receiver, which minimises mistakes."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from .._checks import ArrayInput, as_count, is_binary, is_traced
+from ._inputs import all_binary, as_examples, as_hypotheses
+
+
+def count_mistakes(table: Any, points: Any, labels: Any) -> Int[np.ndarray, " hypotheses"]:
+    """Each row's mistakes on checked, concrete examples. NumPy does not compile for each length."""
+    # Tallying the sample first makes the cost independent of how often points repeat.
+    seen, places = np.unique(points, return_inverse=True)
+    ones = np.bincount(places[np.asarray(labels, bool)], minlength=len(seen))
+    zeros = np.bincount(places, minlength=len(seen)) - ones
+    return ones.sum() + np.einsum("hp,p->h", np.asarray(table)[:, seen].astype(bool), zeros - ones)
+
+
+def receive(
+    hypotheses: ArrayInput, points: ArrayInput, labels: ArrayInput, *, slack: int = 0
+) -> Bool[np.ndarray | Array, " hypotheses"]:
+    """An (N,) mask of the rows within `slack` mistakes of the fewest on the labelled points.
+
+    It works under `jit` and `vmap`, with a static `slack`. Bad traced input gives a mask with no row in it.
+    """
+    table = as_hypotheses(hypotheses)
+    pool = table.shape[1]
+    points, labels = as_examples(points, labels, pool)
+    slack = min(as_count("slack", slack, minimum=0), len(points))
+    if not is_traced(table, points, labels):
+        counted = count_mistakes(table, points, labels)
+        return counted <= counted.min() + slack
+
+    columns = jnp.asarray(points).astype(jnp.int32)
+    valid = (columns >= 0) & (columns < pool) & (columns.astype(points.dtype) == points)
+    valid &= is_binary(labels.astype(jnp.float32))
+    mistakes = (jnp.asarray(table)[:, columns].astype(bool) != labels.astype(bool)[None]).sum(axis=1)
+    return (mistakes <= mistakes.min() + slack) & valid.all() & all_binary(table)

@@ -1,0 +1,5 @@
+"""Experiments that put the game inside a loss and train with optax, and one application to recommendation."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

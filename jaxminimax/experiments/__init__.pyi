@@ -1,0 +1,9 @@
+from .adversary import LearnedAdversary as LearnedAdversary
+from .adversary import learn_adversary as learn_adversary
+from .experts import TrainedExperts as TrainedExperts
+from .experts import train_experts as train_experts
+from .recommendation import Comparison as Comparison
+from .recommendation import compare_recommenders as compare_recommenders
+from .schedule import LearnedSchedule as LearnedSchedule
+from .schedule import learn_schedule as learn_schedule
+from .synthetic import example_ratings as example_ratings

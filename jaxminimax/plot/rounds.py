@@ -1,0 +1,181 @@
+"""Plots with the rounds of one game along the bottom."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from jaxminimax import _checks as checks
+from jaxminimax._checks import ArrayInput
+from jaxminimax.forecasters.play import Record
+from jaxminimax.game.estimates import Estimate
+from jaxminimax.game.profile import Profile
+from jaxminimax.plot import _style as style
+
+# More stretches than a figure has pixels across would show nothing new.
+_STRETCHES = 2000
+_BLOCK_ENTRIES = 2**18
+_MOST_TICKS, _SHARES = 500, 100
+_STRIP = 0.06
+_QUANTITIES = ("value", "prediction", "median", "penalty")
+
+
+def game(
+    record: Record,
+    experts: ArrayInput,
+    outcomes: ArrayInput,
+    *,
+    bound: Estimate | float | None = None,
+    cost: float | None = None,
+    label: str | None = None,
+    queries: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """The regret after each round, against the best expert so far, beside its bound and above the queries.
+
+    If any outcome is NaN, the line is the certified regret: the worst case over all that were not queried.
+
+    Args:
+        record, experts, outcomes: what `play` returned, and what it was given.
+        bound: an `Estimate`, drawn with two standard errors each side, or a number.
+        cost: the price of a label. A bound includes label costs, so this adds a line that does too.
+        label: a name for the line, to tell several games on the same axes apart.
+        queries: mark the queried rounds along the bottom. Beyond 500 rounds, bars show the share queried.
+        ax: the axes to draw on.
+    """
+    if not isinstance(record, Record) or np.ndim(record.predictions) != 1:
+        raise ValueError("record is not the Record of one game: pass what play returned, without batch axes.")
+    table = np.asarray(checks.table_shape(experts))
+    checks.check_table_values(table)
+    predictions = np.asarray(checks.per_round("record", record.predictions, table.shape), float)
+    outcomes = np.asarray(checks.per_round("outcomes", outcomes, table.shape), float)
+    checks.check_binary("outcomes", outcomes, allow_nan=True)
+    queried, unknown = np.asarray(record.queried), np.isnan(outcomes)
+    checks.reject_first("outcomes", outcomes, unknown & queried, "that round was queried, so give 0 or 1")
+    price = 0.0 if cost is None else float(checks.as_nonnegative("cost", cost))
+    level, queries = None if bound is None else _as_level(bound), checks.as_flag("queries", queries)
+
+    ax, name = style.axes(ax), "certified regret" if unknown.any() else "regret"
+    regret = _running_regret(table, predictions, outcomes, queried if unknown.any() else ~unknown)
+    title = name if label is None else style.literal(label)
+    ax.plot(*_extremes(regret), label=title, **style.next_line(ax))
+    if price:
+        total = regret + price * np.append(0, np.cumsum(queried))
+        ax.plot(*_extremes(total), label=f"{title} + label costs", **style.next_line(ax))
+    if level is not None:
+        mean, stderr = level
+        ax.plot([0, len(outcomes)], [mean, mean], "k", dashes=(14, 3), linewidth=0.8, label=f"bound, {_short(mean)}")
+        if 0 < stderr < np.inf:
+            ax.fill_between([0, len(outcomes)], mean - 2 * stderr, mean + 2 * stderr, color="0.35", **style.BAND)
+    if queries:
+        _mark_queries(ax, queried)
+    return style.finish(_count_rounds(ax), "rounds played", f"{name} so far")
+
+
+def _as_level(bound: Any) -> tuple[float, float]:
+    mean, stderr = (checks.numeric("bound", part) for part in (bound if isinstance(bound, Estimate) else (bound, 0)))
+    if mean.ndim or stderr.ndim or not np.isfinite(mean):
+        raise ValueError(f"bound is {bound!r}: give one finite number, or what regret_bound returned.")
+    return float(mean), float(stderr)
+
+
+def _short(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}"
+
+
+def _running_regret(
+    experts: np.ndarray, predictions: np.ndarray, outcomes: np.ndarray, observed: np.ndarray
+) -> Float[np.ndarray, " rounds+1"]:
+    """The certified regret after 0 to T rounds, in float64 and a cacheful of the table at a time."""
+    step = max(_BLOCK_ENTRIES // len(experts), 1)
+    regret, totals = np.zeros(len(outcomes) + 1), np.zeros(len(experts))
+    for start in range(0, len(outcomes), step):
+        block = slice(start, start + step)
+        gaps = experts[:, block] - predictions[block]
+        terms = np.where(observed[block], (2 * outcomes[block] - 1) * gaps, np.abs(gaps))
+        terms[:, 0] += totals
+        running = np.cumsum(terms, axis=1, out=terms)
+        regret[1:][block], totals = running.max(axis=0), running[:, -1]
+    return regret
+
+
+def _extremes(values: Float[np.ndarray, " points"]) -> tuple[np.ndarray, np.ndarray]:
+    """The ends, and the lowest and highest point of each stretch, so that thinning hides no spike."""
+    width = -(-len(values) // _STRETCHES)
+    stretches = np.pad(values, (0, -len(values) % width), mode="edge").reshape(-1, width)
+    starts = np.arange(0, len(values), width)
+    kept = np.unique([0, len(values) - 1, *(starts + stretches.argmin(axis=1)), *(starts + stretches.argmax(axis=1))])
+    return kept, values[kept]
+
+
+def _means(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return np.add.reduceat(np.asarray(values, float), edges[:-1]) / np.diff(edges)
+
+
+def _mark_queries(ax: Axes, queried: Bool[np.ndarray, " rounds"]) -> None:
+    """A strip along the bottom, in a margin that the lines stay out of."""
+    count = f"{queried.sum():,} of {len(queried):,}"
+    look: dict[str, Any] = {"color": "0.45", "transform": ax.get_xaxis_transform()}
+    if len(queried) <= _MOST_TICKS:
+        ticks = np.repeat(np.flatnonzero(queried) + 1, 3)
+        heights = np.resize([0, _STRIP, np.nan], len(ticks))
+        ax.plot(ticks, heights, linewidth=0.8, **look)
+        ax.plot([], [], "|", color=look["color"], markersize=9, label=f"queries, {count}")
+    else:
+        edges = np.linspace(0, len(queried), _SHARES + 1).round().astype(int)
+        shares = _means(queried, edges)
+        heights = _STRIP * np.append(shares, shares[-1]) / (shares.max() or 1)
+        name = f"queries, {count}\n(tallest bar: {100 * shares.max():.3g}%)"
+        # The heights are not data, so they must not stretch the axis.
+        limits = ax.dataLim.frozen()
+        ax.fill_between(edges, heights, step="post", linewidth=0, label=name, **look)
+        ax.dataLim.set(limits)
+    ax.margins(y=2 * _STRIP)
+
+
+def _count_rounds(ax: Axes) -> Axes:
+    ax.xaxis.set_major_locator(MaxNLocator(nbins=5, steps=[1, 2, 2.5, 5, 10], integer=True))
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    ax.margins(x=0.02)
+    return ax
+
+
+def profile(
+    profile: Profile,
+    quantities: str | Sequence[str] = ("prediction", "median", "penalty"),
+    *,
+    window: int | None = None,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The quantities before each round, with bands of two standard errors.
+
+    Args:
+        profile: what `jaxminimax.profile` returned.
+        quantities: any of "prediction", "median" and "penalty", or "value", which has a scale of its own.
+        window: average over this many rounds at a time. The default leaves at most 500 points.
+        label: a name for the lines, to tell several profiles on the same axes apart.
+        ax: the axes to draw on.
+    """
+    if not isinstance(profile, Profile) or np.ndim(profile.value) != 1:
+        raise ValueError("profile is not the Profile of one game: pass what profile returned, without batch axes.")
+    names = list(quantities) if isinstance(quantities, list | tuple) else [quantities]
+    if not names or any(name not in _QUANTITIES for name in names):
+        raise ValueError(f"quantities is {quantities!r}: give one or more of {', '.join(_QUANTITIES)}.")
+    rounds = len(profile.value)
+    window = -(-rounds // _MOST_TICKS) if window is None else min(checks.as_count("window", window), rounds)
+    edges = np.append(np.arange(0, rounds, window), rounds)
+
+    ax, middles = style.axes(ax), (edges[:-1] + edges[1:] - 1) / 2
+    for name in map(str, names):
+        # Rounds share their playouts, so a window's standard error is only known to be at most the mean one.
+        mean, stderr = (_means(getattr(source, name), edges) for source in (profile, profile.stderr))
+        line = style.next_line(ax, marked=len(middles) <= 40)
+        title = name if label is None else style.literal(label) + (f": {name}" if len(names) > 1 else "")
+        ax.plot(middles, mean, label=title, **line)
+        ax.fill_between(middles, mean - 2 * stderr, mean + 2 * stderr, color=line["color"], **style.BAND)
+    averaged = f" (means of {window:,})" if window > 1 else ""
+    return style.finish(_count_rounds(ax), f"round{averaged}", ", ".join(map(str, names)))

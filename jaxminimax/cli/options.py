@@ -1,0 +1,84 @@
+"""The options that several commands share, each declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Annotated, Any
+
+import typer
+
+
+def _check_cost(cost: float | None) -> float | None:
+    if cost is not None and not 0 <= cost <= 1e9:
+        raise typer.BadParameter(f"{cost:g} is no price: give a number from 0 to 1e9, where a wrong answer costs 1.")
+    return cost
+
+
+TABLE_HELP = "A row per round and a column per expert: CSV, TSV, .gz, .xlsx, .parquet, .npy or .npz"
+TablePath = Annotated[str, typer.Argument(metavar="TABLE", help=f"{TABLE_HELP}.")]
+Cost = Annotated[
+    float | None,
+    typer.Option(metavar="A", callback=_check_cost, help="The price of a label, where a wrong answer costs 1."),
+]
+Budget = Annotated[int | None, typer.Option(metavar="M", min=0, help="The most labels to buy.")]
+Seed = Annotated[
+    int | None,
+    typer.Option(metavar="S", min=0, max=2**32 - 1, help="Seeds the playouts and queries.", show_default="0"),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the text.")]
+Output = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Write the rows to a .csv, .tsv, .gz, .xlsx or .parquet file.")
+]
+Plot = Annotated[str | None, typer.Option(metavar="FILE", help="Draw the regret, as .png, .svg or .pdf.")]
+
+
+def _reading(help: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Reading the table", **more)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """The keywords of `tables.read`."""
+
+    outcome: Annotated[str | None, _reading("The outcome column, if its name is unusual.", metavar="COLUMN")] = None
+    outcomes: Annotated[
+        str | None, _reading("A second file of outcomes, such as one from label or plan.", metavar="FILE")
+    ] = None
+    unlabelled: Annotated[
+        bool, _reading("Accept a table with no outcome column, as label, plan and teach always do.", "--unlabelled")
+    ] = False
+    positive: Annotated[str | None, _reading("The class that is 1. Every other is 0.", metavar="VALUE")] = None
+    percent: Annotated[bool, _reading("Bare numbers run from 0 to 100.", "--percent")] = False
+    experts: Annotated[
+        list[str] | None, _reading("The only columns that are experts, such as 'model_*'.", metavar="PATTERN")
+    ] = None
+    ignore: Annotated[list[str] | None, _reading("Columns that are no experts.", metavar="PATTERN")] = None
+    missing: Annotated[
+        str, _reading("What a missing prediction is: half, the round's mean, or an error.", metavar="half|mean|error")
+    ] = "half"
+    missing_value: Annotated[list[str] | None, _reading("A number or word that marks a gap.", metavar="VALUE")] = None
+    transpose: Annotated[bool, _reading("The table has a row per expert.", "--transpose")] = False
+    long: Annotated[bool, _reading("The table has a row per round, expert and prediction.", "--long")] = False
+    long_columns: Annotated[
+        str | None, _reading("As --long, naming the round, expert and prediction columns.", metavar="R,E,P")
+    ] = None
+
+
+def with_reader_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of `Reader` in place of the command's parameter `reader`."""
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        reader = Reader(**{field.name: given.pop(field.name) for field in fields(Reader)})
+        command(reader=reader, **given)
+
+    parameters = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for source in (command, Reader)
+        for parameter in inspect.signature(source).parameters.values()
+        if parameter.name != "reader"
+    ]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

@@ -1,0 +1,173 @@
+"""`jaxminimax study`: run a study from a TOML file. JAX loads only when the command runs."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    import pandas
+
+    from jaxminimax.studies import Results, Study
+
+_HOSTS = "Several hosts"
+
+
+def study(
+    file: Annotated[Path, typer.Argument(help="A study's TOML file, or a folder of results to show without playing.")],
+    folder: Annotated[
+        Path | None, typer.Option(help="Where batches are saved.", show_default="NAME-results for NAME.toml")
+    ] = None,
+    output: Annotated[Path | None, typer.Option(help="Write the whole table to this CSV file.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the whole table as JSON, an object per row.")] = False,
+    devices: Annotated[
+        int | None, typer.Option(min=1, help="Devices to use on each host. A CPU is split.", show_default="all")
+    ] = None,
+    memory: Annotated[int | None, typer.Option(min=1, help="Working memory on each device, in MiB.")] = None,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where process 0 listens.", rich_help_panel=_HOSTS)
+    ] = None,
+    processes: Annotated[int | None, typer.Option(min=1, help="How many take part.", rich_help_panel=_HOSTS)] = None,
+    process: Annotated[int | None, typer.Option(min=0, help="Which this is, from 0.", rich_help_panel=_HOSTS)] = None,
+) -> None:
+    """Run a Monte Carlo study, or resume it, and print its table."""
+    if not file.exists():
+        raise ValueError(f"{file} does not exist: give a study's TOML file, or a folder of results.")
+    _check_hosts(coordinator, processes, process)
+    if output is not None and not process:
+        _check_output(output)
+
+    import jax
+
+    from jaxminimax import studies
+
+    if file.is_dir():
+        results = studies.load(file)
+    else:
+        if devices is not None:
+            _split_cpu(devices)
+        if coordinator is not None:
+            jax.distributed.initialize(
+                coordinator,
+                processes,
+                process,
+                coordinator_bind_address=coordinator,
+                cluster_detection_method="deactivate",
+            )
+        note = (lambda text: None) if process else _note
+        planned = studies.read(file, notify=note)
+        with contextlib.nullcontext() if coordinator is None else _output_to_stderr():
+            results = _run(planned, folder or Path(f"{file.stem}-results"), devices, memory, note)
+    if not process:
+        _report(results, output, as_json)
+
+
+def _note(text: str) -> None:
+    typer.echo(text, err=True)
+
+
+@contextlib.contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """JAX's transport between CPU hosts logs to standard output, where it would spoil the table."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _check_hosts(coordinator: str | None, processes: int | None, process: int | None) -> None:
+    if (coordinator, processes, process) == (None, None, None):
+        return
+    if coordinator is None or processes is None or process is None:
+        raise ValueError("--coordinator, --processes and --process go together: give all three, or none.")
+    host, _, port = coordinator.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise ValueError(f"--coordinator is {coordinator!r}: give HOST:PORT.")
+    if process >= processes:
+        raise ValueError(f"--process is {process}: give a number from 0 to {processes - 1}.")
+
+
+def _check_output(output: Path) -> None:
+    """Before hours are spent. Only a study's own table is replaced, never a user's data."""
+    if output.suffix.lower() != ".csv" or output.is_dir():
+        raise ValueError(f"--output is {output}: give the name of a .csv file.")
+    if not os.access(output.parent, os.W_OK):
+        raise ValueError(f"--output is {output}: give a file in a folder that exists and can be written.")
+    if output.exists():
+        with output.open("rb") as stream:
+            if not stream.readline(100).startswith(b"table,experts,rounds,") and output.stat().st_size:
+                raise ValueError(f"--output is {output}, which holds something else: give another name, or delete it.")
+
+
+def _split_cpu(devices: int) -> None:
+    import jax
+
+    with contextlib.suppress(RuntimeError):  # JAX is running already, so its devices are settled
+        jax.config.update("jax_num_cpu_devices", devices)
+
+
+def _run(
+    planned: "Study", folder: Path, devices: int | None, memory: int | None, note: Callable[[str], None]
+) -> "Results":
+    import jax
+
+    if devices is not None and devices > jax.local_device_count():
+        raise ValueError(f"--devices is {devices}: give at most {jax.local_device_count()}, which this host has.")
+    chosen = [device for host in range(jax.process_count()) for device in jax.local_devices(host)[:devices]]
+    mesh = jax.sharding.Mesh(chosen, ("games",)) if len(chosen) > 1 else None
+    action = "Resuming in" if (folder / "study.json").exists() else "Saving to"
+    note(f"{planned!r} on {len(chosen)} × {chosen[0].device_kind}. {action} {folder}.")
+    try:
+        return planned.run(folder, mesh=mesh, memory=None if memory is None else memory * 2**20)
+    except KeyboardInterrupt:
+        note("Stopped. Finished batches are saved: run the same command to go on.")
+        raise
+
+
+def _report(results: "Results", output: Path | None, as_json: bool) -> None:
+    from jaxminimax._files import replacing
+
+    table = results.table
+    typer.echo(table.to_json(orient="records", double_precision=15) if as_json else _as_text(table))
+    for forecaster, adversary, note in table[["forecaster", "adversary", "note"]].drop_duplicates().to_numpy():
+        if note:
+            _note(f"{forecaster} against {adversary}. {note}")
+    if output is not None:
+        try:
+            with replacing(output) as draft:
+                draft.write(table.to_csv(index=False).encode())
+        except OSError as error:
+            raise OSError(
+                error.errno, f"{output} cannot be written ({error.strerror}): give another --output."
+            ) from error
+
+
+def _as_text(table: "pandas.DataFrame") -> str:
+    """Means with their standard errors. What all rows share goes in a heading, so that a row fits a terminal."""
+    from jaxminimax.studies.results import AXES
+
+    axes = [*AXES, "games"]
+    shared = [axis for axis in axes if table[axis].nunique() == 1]
+    shown = table[[axis for axis in axes if axis not in shared]].astype(str)
+    for name in ("regret", "labels", "total", "bound"):
+        means = table[name if name == "bound" else f"{name}_mean"]
+        shown[name] = list(map(_with_error, means, table[f"{name}_stderr"]))
+    heading = ", ".join(f"{axis}: {table[axis].iloc[0]}" for axis in shared)
+    return f"{heading}\n{shown.to_string(index=False)}".lstrip("\n")
+
+
+def _with_error(mean: float, stderr: float) -> str:
+    """As many decimals as show two digits of the error."""
+    if math.isnan(mean):
+        return "-"
+    if not 5e-5 < stderr < math.inf:
+        return f"{mean:.4f}".rstrip("0").rstrip(".")
+    decimals = min(max(1 - math.floor(math.log10(stderr)), 0), 4)
+    return f"{mean:.{decimals}f} ± {stderr:.{decimals}f}"

@@ -1,0 +1,87 @@
+"""Results go to standard output, and notes and progress to standard error. No name is ever taken for markup."""
+
+import contextlib
+import json
+import math
+import re
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+WIDTH = 100
+# Control codes, and the marks that reorder or break a line.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(value: object) -> str:
+    """Text in which what a terminal would obey is spelled out."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(value))
+
+
+def note(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), file=sys.stderr, flush=True)
+
+
+def say(*sentences: str) -> None:
+    """Print a paragraph. It is wrapped on a terminal, and stays one line in a pipe."""
+    text = printable(" ".join(filter(None, sentences)))
+    if sys.stdout.isatty():
+        text = textwrap.fill(text, min(Console().width, WIDTH), break_long_words=False, break_on_hyphens=False)
+    print(text)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+    """Print columns of text, then columns of numbers, with an empty line above and below."""
+    columns = [
+        Column(Text(printable(name)), justify="left" if k < text_columns else "right", overflow="fold")
+        for k, name in enumerate(header)
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    print()
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    print()
+
+
+def show_json(fields: Mapping[str, Any]) -> None:
+    print(json.dumps(_finite(fields), allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN, so what is unknown is null."""
+    if isinstance(value, Mapping):
+        return {name: _finite(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextlib.contextmanager
+def progress(doing: str) -> Iterator[Callable[[str], None]]:
+    """A spinner, on a terminal only. What it yields changes its text."""
+    if not sys.stderr.isatty():
+        yield lambda doing: None
+        return
+    with Console(stderr=True).status(Text(doing)) as status:
+        yield lambda doing: status.update(Text(doing))
+
+
+def figure(value: float) -> str:
+    """Three digits or so, and never a negative zero."""
+    return f"{value:z,.{1 if abs(value) >= 10 else 2}f}"
+
+
+def with_error(mean: float, stderr: float) -> str:
+    """A mean to the first digit of its standard error, or to the second if the first is 1."""
+    if not stderr > 0:
+        return f"{round(mean, 4):z,g}"
+    decimals = min(max(-math.floor(math.log10(stderr / 2)), 0), 4)
+    return f"{mean:z,.{decimals}f} ± {stderr:,.{decimals}f}"

@@ -1,0 +1,76 @@
+"""Every public jitted path lowers for CUDA, which needs no GPU, and asks for full precision there."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxminimax as jm
+from jaxminimax import baselines
+from jaxminimax.game import totals
+from tests import slow
+
+ROUNDS = 1100
+SHORT = slow.table(3, 4)
+
+
+def played(forecaster):
+    return lambda experts, outcomes, key: jm.play(forecaster, experts, outcomes, key=key)
+
+
+def stepped(experts, outcomes, key):
+    forecaster = jm.Guarded(jm.Minimax(), slack=1.0)
+    state = forecaster.start(experts, key=key)
+    return forecaster.decide(experts, forecaster.update(experts, state, forecaster.decide(experts, state), outcomes[0]))
+
+
+def label_efficient(experts, outcomes, key):
+    forecaster = jm.Guarded(jm.LabelEfficient(0.1, budget=50))
+    record = jm.play(forecaster, experts, outcomes, key=key)
+    return jm.standings(experts, record, outcomes), jm.regret_bound(forecaster, experts, key=key)
+
+
+PATHS = {
+    "game_value": lambda f, y, key: jm.game_value(f, y[:5], key=key, temperature=0.1),
+    "its gradient": jax.grad(lambda f, y, key: jm.game_value(f, key=key).mean),
+    "optimal_prediction": lambda f, y, key: jm.optimal_prediction(f, playouts=jm.Given(f > 0.5)),
+    "observation_value": lambda f, y, key: jm.observation_value(f[:, :20], playouts=jm.Exact()),
+    "profile": lambda f, y, key: jm.profile(f, y, observed=y, predictions=f[0], key=key),
+    "certified_regret": lambda f, y, key: jm.certified_regret(f, f[0], y, y),
+    "gradient of play": jax.grad(lambda f, y, key: jm.play(jm.Minimax(), f, y, key=key).loss),
+    "fresh": played(jm.Minimax(fresh=True)),
+    "high_probability_bound": lambda f, y, key: jm.high_probability_bound(jm.Minimax(fresh=True), f, key=key),
+    "masked": played(jm.Masked(slow.coin_flips(ROUNDS))),
+    "threshold": played(jm.Threshold(0.1)),
+    "label-efficient": label_efficient,
+    "stepping": stepped,
+    "hedge": played(baselines.Hedge()),
+    "adahedge": played(baselines.AdaHedge()),
+    "leader": played(baselines.FollowTheLeader()),
+    "label-efficient hedge": played(baselines.LabelEfficientHedge(0.1)),
+    "model picker": played(baselines.ModelPicker()),
+    "simulate": lambda f, y, key: jm.simulate(jm.Minimax(8), f, jm.adversaries.Contrarian(), games=4, key=key).regret,
+    "two_round": lambda f, y, key: jm.exact.two_round(f[:, :2], cost=0.1),
+    "stochastic_value": lambda f, y, key: jm.exact.stochastic_value(f[:, :4], jax.nn.softmax(y[:16])),
+    "solved": lambda f, y, key: jm.play(jm.exact.solve(SHORT, cost=0.1).forecaster, f[:3, :4], y[:4], key=key),
+    "greedy_cover": lambda f, y, key: jm.teaching.greedy_cover(f > 0.5, 0),
+    "active_cover": lambda f, y, key: jm.teaching.active_cover(f > 0.5, 0),
+}
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_it_lowers_for_cuda_at_full_precision(name):
+    shapes = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((20, ROUNDS), (ROUNDS,)))
+    flat = jax.jit(lambda *arguments: jax.tree.leaves(PATHS[name](*arguments)))
+    exported = jax.export.export(flat, platforms=["cuda"])(*shapes, jax.random.key(0))
+    assert exported.platforms == ("cuda",)
+    products = re.findall(r"stablehlo\.dot_general.*xf32>", exported.mlir_module())
+    assert [product for product in products if "HIGHEST" not in product] == []
+
+
+def test_an_accelerators_large_tiles_give_the_cpus_totals():
+    arguments = (slow.table(20, 50), slow.table(2, 20), np.ones(50, np.float32), jm.Hadamard(64), jax.random.key(0))
+    tiled = jax.jit(totals._in_groups, static_argnums=(6, 7))
+    np.testing.assert_allclose(tiled(*arguments, None, None, 20), tiled(*arguments, None, None, 8), atol=1e-5)

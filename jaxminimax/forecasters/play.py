@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Result
-from jaxminimax.forecasters.protocol import Decision, Forecaster, as_arrays, playable
+from jaxminimax.forecasters.protocol import DECISION_MEND, Decision, Forecaster, as_arrays, impossible, playable
 from jaxminimax.game.blocks import scan_blocks, take
 from jaxminimax.game.estimates import Estimate
 from jaxminimax.game.position import absolute_loss, worst_regret
@@ -54,8 +54,7 @@ def play(
     record, first_bad = _play(forecaster, table, checks.as_float(outcomes, table.dtype), checks.as_key(key))
     if not checks.is_traced(first_bad) and int(first_bad) >= 0:
         raise ValueError(
-            f"forecaster {forecaster!r} made an impossible decision on round {int(first_bad)}: "
-            "keep the prediction and the query probability in [0, 1]."
+            f"forecaster {forecaster!r} made an impossible decision on round {int(first_bad)}: {DECISION_MEND}."
         )
     if not checks.is_traced(outcomes, record.queried) and (unknown := np.isnan(np.asarray(outcomes))).any():
         missing = unknown & np.asarray(record.queried)
@@ -74,13 +73,8 @@ def _play(forecaster: Forecaster, experts: Array, outcomes: Array, key: Any) -> 
         return forecaster.play_block(experts, state, take(finite, rounds))
 
     _, decisions = scan_blocks(step, forecaster.start(experts, key=key), len(outcomes))
-    bad = _impossible(as_arrays(decisions, experts.dtype, outcomes.shape))
+    bad = impossible(as_arrays(decisions, experts.dtype, outcomes.shape))
     return score(experts, decisions, outcomes), jnp.where(bad.any(), bad.argmax(), -1)
-
-
-def _impossible(decisions: Decision) -> Bool[Array, " rounds"]:
-    """Where a number is NaN, or outside [0, 1] by more than the rounding in a user's weighted mean."""
-    return ~((jnp.abs(decisions.prediction - 0.5) <= 0.50001) & (jnp.abs(decisions.query_probability - 0.5) <= 0.50001))
 
 
 def score(experts: Array, decisions: Decision, outcomes: Float[Array, " rounds"]) -> Record:
@@ -96,7 +90,7 @@ def score(experts: Array, decisions: Decision, outcomes: Float[Array, " rounds"]
     labels = queried.sum(dtype=jnp.int32)
     record = Record(predictions, queried, decisions.query_probability, loss + blank, regret + blank, certified, labels)
     sound = jnp.all(checks.is_binary(outcomes) | (unknown & ~queried))
-    return checks.nan_unless(sound & checks.in_unit_interval(experts) & ~_impossible(decisions).any(), record)
+    return checks.nan_unless(sound & checks.in_unit_interval(experts) & ~impossible(decisions).any(), record)
 
 
 def regret_bound(

@@ -4,11 +4,13 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxminimax._checks import ArrayInput, Scalar, as_experts
 from jaxminimax._pytrees import Result, Settings
 from jaxminimax.game.estimates import Estimate
+
+DECISION_MEND = "keep the prediction and the query probability in [0, 1], and the latter above 0 on a query"
 
 
 class Decision(Result):
@@ -31,6 +33,13 @@ def as_arrays(decision: Decision, dtype: Any, shape: tuple[int, ...] = ()) -> De
     # A skip at the default chance of 1 can only be a certain skip.
     chance = jnp.where(~queried & (chance == 1), 0, chance)
     return Decision(prediction, jnp.broadcast_to(chance, shape), jnp.broadcast_to(queried, shape))
+
+
+def impossible(decisions: Decision) -> Bool[Array, " rounds"]:
+    """Where a number is NaN or outside [0, 1], beyond the rounding in a weighted mean, or a query had no chance."""
+    chance = decisions.query_probability
+    in_range = (jnp.abs(decisions.prediction - 0.5) <= 0.50001) & (jnp.abs(chance - 0.5) <= 0.50001)
+    return ~in_range | (decisions.queried & (chance <= 0))
 
 
 class Forecaster(Settings):

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax._pytrees import Result
 from jaxminimax.forecasters.play import score
-from jaxminimax.forecasters.protocol import Decision, Forecaster, as_arrays
+from jaxminimax.forecasters.protocol import Decision, Forecaster, as_arrays, impossible
 from jaxminimax.game import coins
 from jaxminimax.game.blocks import add_exactly, matmul, scan_blocks, take
 from jaxminimax.studies.adversaries import Adversary, Turn
@@ -52,7 +52,7 @@ def play_match(
         states, (total, residue), labels = carry
         turns = Turn(rounds, jax.vmap(lambda index: jax.random.fold_in(round_keys, index))(rounds), None)
         states, (decisions, outcomes) = play_block(forecaster, experts, adversary, states, turns)
-        regrets = add_exactly(total, residue, _regrets(take(experts, rounds), decisions.prediction, outcomes))
+        regrets = add_exactly(total, residue, _regrets(take(experts, rounds), decisions, outcomes))
         kept = None if summary is None else (decisions, outcomes)
         return (states, regrets, labels + decisions.queried.sum(dtype=jnp.int32)), kept
 
@@ -79,10 +79,10 @@ def _asks_for(summary: Summary) -> list[str]:
     return [each.name for each in later if each.name in ("experts", "key") and each.default is each.empty]
 
 
-def _regrets(advice: Float[Array, "experts block"], predictions: Array, outcomes: Array) -> Float[Array, " experts"]:
-    """Σ |p − y| − |f − y| = Σ s · (f − p) for each expert, and NaN if an outcome is neither 0 nor 1."""
-    signs = jnp.where(checks.is_binary(outcomes), 2 * outcomes - 1, jnp.nan)
-    return matmul(advice - advice[:1], signs) + (signs * (advice[0] - predictions)).sum()
+def _regrets(advice: Float[Array, "experts block"], decisions: Decision, outcomes: Array) -> Float[Array, " experts"]:
+    """Σ |p − y| − |f − y| = Σ s · (f − p) for each expert, and NaN if an outcome or a decision is impossible."""
+    signs = jnp.where(checks.is_binary(outcomes) & ~impossible(decisions), 2 * outcomes - 1, jnp.nan)
+    return matmul(advice - advice[:1], signs) + (signs * (advice[0] - decisions.prediction)).sum()
 
 
 def _unseen(delay: int, dtype: Any) -> Decision:

@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
-from jaxminimax.forecasters.protocol import Forecaster, playable
+from jaxminimax.forecasters.protocol import DECISION_MEND, Forecaster, playable
 from jaxminimax.game import coins
 from jaxminimax.studies.adversaries import Adversary, check_adversary
 from jaxminimax.studies.footprint import bytes_per_game
@@ -78,7 +78,7 @@ def check_finished(regret: np.ndarray, first: int = 0) -> None:
     if np.isnan(regret).any():
         raise ValueError(
             f"game {first + np.isnan(regret).argmax()} has a regret of NaN: "
-            "check that the adversary answers only 0 or 1, and that the forecaster predicts no NaN."
+            f"let the adversary answer only 0 or 1, and in the forecaster {DECISION_MEND}."
         )
 
 

@@ -69,6 +69,19 @@ def test_impossible_decisions_are_refused():
         jm.play(Follow(0, scale=np.ones(1, np.float32)), EXPERTS, OUTCOMES)
 
 
+@pytest.mark.parametrize("adversary", [jm.adversaries.Coin(), jm.adversaries.Contrarian()], ids=["blocks", "in turn"])
+@pytest.mark.parametrize("fields", [(1.5,), (-0.5,), (0.5, 2.0), (0.5, np.nan), (0.5, 0.0, True)], ids=str)
+def test_simulate_refuses_the_decisions_that_play_refuses(fields, adversary):
+    class Slips(Follow):
+        def decide(self, experts, state):
+            return jax.tree.map(lambda *both: jnp.where(state == 3, *both), jm.Decision(*fields), jm.Decision(0.5))
+
+    with pytest.raises(ValueError, match="impossible decision on round 3"):
+        jm.play(Slips(0), EXPERTS, OUTCOMES)
+    with pytest.raises(ValueError, match=r"game 0 .* in \[0, 1\]"):
+        jm.simulate(Slips(0), EXPERTS, adversary, games=2, key=jax.random.key(0))
+
+
 def test_a_new_rule_inherits_neither_the_shortcut_for_blocks_nor_the_bound():
     class Half:
         def decide(self, experts, state):

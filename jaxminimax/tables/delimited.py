@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from . import cells
 from .ids import named_as_id
-from .layout import SAMPLE, Header, Record, columns_of, find_header, to_sheet, usual_width
+from .layout import SAMPLE, Header, Record, columns_of, empty_rows, find_header, to_sheet, usual_width
 from .sheet import Sheet, TableError, counted
 
 SHARE = r"(?:-?[01](?:[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?|NA|)"
@@ -161,6 +161,8 @@ def _regular(
         # Whole numbers that go on beyond 1 may be ids after all, which must stay text.
         if not cells.fractional(np.asarray(column[:SAMPLE])).any() and (pc.max(column).as_py() or 0) > 1:
             return None
+    if floats and len(empty_rows(body)) and data.find(b"NA", start) >= 0:
+        return None  # a row of NA is a round and an empty row is not, but as floats they look alike
     if quoted:
         # Arrow does not see a quote that follows a space, nor one that is left open.
         suspect = data.count(b"\n", start) - data.endswith(b"\n") >= len(body) or b"\n" not in data

@@ -100,26 +100,31 @@ def columns_of(rows: Sequence[list[str]], width: int) -> pa.Table:
     return pa.table(columns, names=[str(k) for k in range(width)])
 
 
+def _blank(column: pa.ChunkedArray) -> np.ndarray:
+    if column.type == pa.string():
+        return np.asarray(pc.equal(cells.text(cells.series(column)), ""))
+    return np.asarray(column.is_null())
+
+
+def empty_rows(body: pa.Table) -> np.ndarray:
+    """The numbers of the rows that hold nothing."""
+    first, *others = sorted(body.columns, key=lambda column: column.type == pa.string())  # floats are quick
+    empty = np.flatnonzero(_blank(first))
+    for column in others:
+        if len(empty):
+            empty = empty[_blank(column.take(empty))]
+    return empty
+
+
 def to_sheet(label: str, header: Header, body: pa.Table, line_of: Callable[[int], str]) -> Sheet:
     """Drop the rows, and the unnamed columns, that are empty. `line_of` locates a row of `body`."""
     frame = body.to_pandas(types_mapper=pd.ArrowDtype, use_threads=False)
     frame.columns = [name or f"Unnamed: {k}" for k, name in enumerate(header.names)]
-
-    def blank(column: pd.Series) -> np.ndarray:
-        if column.dtype.kind == "f":
-            return column.isna().to_numpy()
-        return np.asarray(pc.equal(cells.text(column), ""))
-
-    empty = np.arange(len(frame))
-    for k in sorted(range(body.num_columns), key=lambda k: body.field(k).type == pa.string()):  # floats are quick
-        column = frame.iloc[:, k]
-        empty = empty[blank(column if len(empty) == len(frame) else column.iloc[empty])]
-        if not len(empty):
-            break
+    empty = empty_rows(body)
     kept = np.delete(np.arange(len(frame)), empty)
     notes = list(header.notes)
     if len(empty):
         frame = frame.iloc[kept].reset_index(drop=True)
         notes.append(f"Skipped {counted(len(empty), 'empty row')} of {label}.")
-    void = [frame.columns[k] for k, name in enumerate(header.names) if not name and blank(frame.iloc[:, k]).all()]
+    void = [frame.columns[k] for k, name in enumerate(header.names) if not name and _blank(body[k]).all()]
     return Sheet(label, frame.drop(columns=void), lambda row, name: f"{line_of(kept[row])}, column {name!r}", notes)

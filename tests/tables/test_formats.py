@@ -166,6 +166,14 @@ def test_a_missing_file_or_a_folder_is_refused(tmp_path, refusal):
     assert "cannot open" in refusal(tmp_path)
 
 
+@pytest.mark.parametrize("rounds", [3, 100])
+@pytest.mark.parametrize("gap", ["NA", "nan", "null"])
+def test_a_row_of_gaps_is_a_round_and_an_empty_row_is_not(read, rounds, gap):
+    table = read("a,b,y / " + "0.1,0.2,1 / " * rounds + f"{gap},{gap},{gap} / ,, / 0.3,0.4,0")
+    assert table.experts[:, rounds:].tolist() == [[0.5, 0.3], [0.5, 0.4]]
+    np.testing.assert_array_equal(table.outcomes[rounds:], [np.nan, 0])
+
+
 def test_a_file_without_a_header_loses_no_row(read):
     table = read("0.5,0.25,1 / 1,0,0", outcome="3")
     assert table.experts.tolist() == [[0.5, 1], [0.25, 0]]

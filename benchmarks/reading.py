@@ -51,7 +51,7 @@ def main() -> None:
             if not path.exists():
                 frame.to_csv(path, index=False, **dialect)
             plain, ours = side_by_side(
-                partial(pd.read_csv, path, **dialect), partial(jm.tables.read, path, **flags), repeats=3
+                partial(pd.read_csv, path, **dialect), partial(jm.tables.read, path, **flags), repeats=9
             )
             print(f"{name:<28}{plain.best:>9.2f}s{ours.best:>9.2f}s{ours.best / plain.best:>8.2f}")
 

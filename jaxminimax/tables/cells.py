@@ -3,7 +3,9 @@
 import contextlib
 import re
 import unicodedata
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,8 +19,10 @@ NUMBER = r"[-+]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:e[-+]?[0-9]+)?"
 # What a spreadsheet would run. Leading apostrophes count, so that adding one can always be undone.
 FORMULA = r"[' \t\r\n]*[-=+@]"
 PROBE = 200  # the rows that decide which way to try first; they never decide the result
+THREADS_FROM = 50_000  # rows
 
 Text = Any  # an Arrow array of strings, which has no type stubs
+Result = TypeVar("Result")
 
 
 class Numbers(NamedTuple):
@@ -46,6 +50,14 @@ def is_value(cell: str) -> bool:
 
 def fractional(values: np.ndarray) -> np.ndarray:
     return np.floor(values) < values
+
+
+def each(work: Callable[[Any], Result], columns: Iterable[Any], rows: int) -> list[Result]:
+    """Do the work for each column, on every core if they are long. The first column's error is the one raised."""
+    if rows < THREADS_FROM:
+        return list(map(work, columns))
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(work, columns))
 
 
 def _strings(column: pd.Series) -> Text:
@@ -77,11 +89,11 @@ def factorize(column: pd.Series) -> tuple[np.ndarray, Text]:
     """For each row, an index into the distinct cells of `text(column)`, which are in order of appearance."""
     raw = pa.array(column, from_pandas=True) if column.dtype.kind == "f" else _strings(column)
     encoded = joined(pc.dictionary_encode(raw, null_encoding="encode"))
-    tidy = pc.dictionary_encode(joined(text(series(encoded.dictionary))))
-    codes = np.asarray(encoded.indices)
-    if len(tidy.dictionary) < len(tidy):
-        codes = np.asarray(tidy.indices)[codes]
-    return codes, tidy.dictionary
+    codes, distinct = np.asarray(encoded.indices), joined(text(series(encoded.dictionary)))
+    if distinct.equals(encoded.dictionary):
+        return codes, distinct
+    tidy = pc.dictionary_encode(distinct)
+    return np.asarray(tidy.indices).take(codes), tidy.dictionary
 
 
 def words(column: pd.Series) -> tuple[np.ndarray, list[str]]:

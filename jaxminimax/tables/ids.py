@@ -71,9 +71,8 @@ def candidates(sheet: Sheet, exclude: Collection[str]) -> list[str]:
     return [name for *_, name in sorted(ranked)]
 
 
-def is_key(column: pd.Series) -> bool:
+def is_key(strings: cells.Text) -> bool:
     """Whether every row has a value of its own."""
-    strings = cells.text(column)
     sizes = np.asarray(pc.binary_length(strings))
     if sizes.min() == 0:
         return False
@@ -81,8 +80,9 @@ def is_key(column: pd.Series) -> bool:
     if width <= 48:  # sorting fingerprints is several times quicker than hashing strings
         padded = cells.joined(pc.ascii_rpad(strings, width))
         words = np.frombuffer(padded.buffers()[2], np.uint64, len(sizes) * width // 8).reshape(len(sizes), -1)
-        prints = np.sort(words @ np.uint64(0x9E3779B97F4A7C15) ** np.arange(width // 8, dtype=np.uint64))
-        if (prints[1:] != prints[:-1]).all():
+        prints = words @ np.uint64(0x9E3779B97F4A7C15) ** np.arange(1, width // 8 + 1, dtype=np.uint64)
+        halves = (prints.compress(half) for half in (prints < 2**63, prints >= 2**63))
+        if all((half[1:] != half[:-1]).all() for half in cells.each(np.sort, halves, len(prints))):
             return True
     return len(pc.unique(strings)) == len(strings)
 
@@ -115,7 +115,7 @@ def join(sheet: Sheet, other: Sheet, outcome: str) -> tuple[np.ndarray, str]:
             "or delete the second to match the rows in order."
         )
     for column, name in shared:
-        if is_key(column):
+        if is_key(cells.text(column)):
             return _locate(column, sheet.label, other, name), f"joined on {name!r}"
 
     rounds, given = len(sheet.frame), len(other.frame)

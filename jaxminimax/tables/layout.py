@@ -100,20 +100,19 @@ def columns_of(rows: Sequence[list[str]], width: int) -> pa.Table:
     return pa.table(columns, names=[str(k) for k in range(width)])
 
 
-def _blank(column: pa.ChunkedArray) -> np.ndarray:
-    if column.type == pa.string():
-        return np.asarray(pc.equal(cells.text(cells.series(column)), ""))
-    return np.asarray(column.is_null())
+def _blank(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if column.type != pa.string():
+        return column.is_null()
+    return pc.fill_null(pc.or_(pc.equal(pc.binary_length(column), 0), pc.utf8_is_space(column)), True)
 
 
 def empty_rows(body: pa.Table) -> np.ndarray:
     """The numbers of the rows that hold nothing."""
-    first, *others = sorted(body.columns, key=lambda column: column.type == pa.string())  # floats are quick
-    empty = np.flatnonzero(_blank(first))
-    for column in others:
-        if len(empty):
-            empty = empty[_blank(column.take(empty))]
-    return empty
+    empty = pa.repeat(True, len(body))
+    for column in sorted(body.columns, key=lambda column: column.type == pa.string()):  # floats are quick
+        if pc.any(empty).as_py():
+            empty = pc.and_(empty, _blank(column))
+    return np.flatnonzero(empty)
 
 
 def to_sheet(label: str, header: Header, body: pa.Table, line_of: Callable[[int], str]) -> Sheet:
@@ -121,10 +120,11 @@ def to_sheet(label: str, header: Header, body: pa.Table, line_of: Callable[[int]
     frame = body.to_pandas(types_mapper=pd.ArrowDtype, use_threads=False)
     frame.columns = [name or f"Unnamed: {k}" for k, name in enumerate(header.names)]
     empty = empty_rows(body)
-    kept = np.delete(np.arange(len(frame)), empty)
+    kept: np.ndarray | range = range(len(frame))
     notes = list(header.notes)
     if len(empty):
+        kept = np.delete(np.arange(len(frame)), empty)
         frame = frame.iloc[kept].reset_index(drop=True)
         notes.append(f"Skipped {counted(len(empty), 'empty row')} of {label}.")
-    void = [frame.columns[k] for k, name in enumerate(header.names) if not name and _blank(body[k]).all()]
+    void = [frame.columns[k] for k, name in enumerate(header.names) if not name and np.all(_blank(body[k]))]
     return Sheet(label, frame.drop(columns=void), lambda row, name: f"{line_of(kept[row])}, column {name!r}", notes)

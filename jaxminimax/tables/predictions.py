@@ -23,28 +23,40 @@ def collect(
 ) -> tuple[np.ndarray, list[str], dict[str, list[str]]]:
     """The experts' rows and names, and the other columns by why they are left out. `chosen` rules out guessing."""
     matrix = np.empty((len(names), len(sheet.frame)))
-    experts: list[str] = []
-    left_out = defaultdict(list)
-    for name in names:
+
+    def read_column(k: int) -> str | None:
+        name = names[k]
         parsed = cells.Numbers(votes[name]) if name in votes else cells.numbers(sheet.frame[name], sentinels)
-        if parsed.unreadable is not None:
-            if chosen or not _is_text(sheet, name, parsed, percent):
-                mend = f"mend it, or pass --missing-value if it marks a gap, or --ignore {name!r}"
-                raise sheet.error(parsed.unreadable, name, f"is not a prediction: {mend}")
-            left_out["text"].append(name)
-        elif np.isnan(parsed.values[0]) and np.isnan(parsed.values).all():
-            left_out["no predictions"].append(name)
-        elif not chosen and ids.counts_rows(parsed.values):
-            left_out["ids or dates"].append(name)
-        elif not chosen and name.lower() in BOOKKEEPING:
-            raise TableError(
-                f"{sheet.label}, column {name!r} is named like no expert: pass --ignore {name!r}, or name "
-                "the experts with --experts."
-            )
-        else:
-            matrix[len(experts)] = parsed.values if name in votes else _shares(sheet, name, parsed, percent)
-            experts.append(name)
+        reason = _why_no_expert(sheet, name, parsed, chosen, percent)
+        if reason is None:
+            matrix[k] = parsed.values if name in votes else _shares(sheet, name, parsed, percent)
+        return reason
+
+    experts: list[str] = []
+    left_out: dict[str, list[str]] = defaultdict(list)
+    for k, reason in enumerate(cells.each(read_column, range(len(names)), len(sheet.frame))):
+        if reason is None:
+            matrix[len(experts)] = matrix[k]
+        (left_out[reason] if reason else experts).append(names[k])
     return matrix[: len(experts)], experts, left_out
+
+
+def _why_no_expert(sheet: Sheet, name: str, parsed: cells.Numbers, chosen: bool, percent: bool) -> str | None:
+    if parsed.unreadable is not None:
+        if chosen or not _is_text(sheet, name, parsed, percent):
+            mend = f"mend it, or pass --missing-value if it marks a gap, or --ignore {name!r}"
+            raise sheet.error(parsed.unreadable, name, f"is not a prediction: {mend}")
+        return "text"
+    if np.isnan(parsed.values[0]) and np.isnan(parsed.values).all():
+        return "no predictions"
+    if not chosen and ids.counts_rows(parsed.values):
+        return "ids or dates"
+    if not chosen and name.lower() in BOOKKEEPING:
+        raise TableError(
+            f"{sheet.label}, column {name!r} is named like no expert: pass --ignore {name!r}, or name "
+            "the experts with --experts."
+        )
+    return None
 
 
 def _is_text(sheet: Sheet, name: str, parsed: cells.Numbers, percent: bool) -> bool:
@@ -114,7 +126,7 @@ def fill(sheet: Sheet, matrix: np.ndarray, names: Sequence[str], missing: str) -
         described = "the round's mean"
         if silent := int(np.count_nonzero(present == 0)):
             described += f", or with 1/2 in the {counted(silent, 'round')} that had none"
-    np.copyto(matrix, filler, where=gaps)
+    np.putmask(matrix, gaps, filler)  # which repeats the filler for each expert
     return [f"Filled in {counted(count, 'missing prediction')} of {matrix.size:,} with {described}."]
 
 

@@ -1,5 +1,6 @@
 """The one reader of prediction tables."""
 
+import functools
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
@@ -191,12 +192,16 @@ def _set_aside(sheet: Sheet, own: list[str], chosen: set[str], ignored: set[str]
 
 
 def _ids_and_details(sheet: Sheet, used: set[str], empty: list[str]) -> tuple[pd.Series, pd.DataFrame]:
-    key = next((name for name in ids.candidates(sheet, used) if ids.is_key(sheet.frame[name])), None)
+    @functools.cache
+    def text(name: str) -> cells.Text:
+        return cells.text(sheet.frame[name])
+
+    key = next((name for name in ids.candidates(sheet, used) if ids.is_key(text(name))), None)
 
     def shown(name: str) -> pd.Series:
         column = sheet.frame[name]
         if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind == "U":
-            return pd.Series(pd.arrays.ArrowStringArray(cells.text(column)), name=name)
+            return pd.Series(pd.arrays.ArrowStringArray(text(name)), name=name)
         return column.copy()
 
     skipped = {key, *used, *empty}

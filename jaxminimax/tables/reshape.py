@@ -77,7 +77,8 @@ class Grid(NamedTuple):
 
 def grid(sheet: Sheet, round_: str, expert: str) -> Grid:
     """Number rounds and experts in order of appearance. No pair may come twice."""
-    (rounds, round_names), (experts, expert_names) = (_number(sheet, name) for name in (round_, expert))
+    numbered = cells.each(lambda name: _number(sheet, name), (round_, expert), len(sheet.frame))
+    (rounds, round_names), (experts, expert_names) = numbered
     check_size(f"{sheet.label}, once spread out,", len(round_names) * len(expert_names))
     origin = np.full((len(expert_names), len(round_names)), -1)
     origin[experts, rounds] = np.arange(len(rounds))
@@ -114,15 +115,15 @@ def widened(sheet: Sheet, columns: Sequence[str], outcome: str | None) -> Sheet:
     notes = [f"Took rounds from {round_!r}, experts from {expert!r} and predictions from {prediction!r}."]
     for name in (name for name in sheet.names if name not in (round_, expert, prediction)):
         codes, words = cells.words(sheet.frame[name])
-        meaning = np.where([word != "" for word in words], pd.Index(words).factorize()[0], -1)[codes]
-        filled = np.flatnonzero(meaning >= 0)
-        first, spoken = origins[round_].copy(), rounds[filled]
-        first[spoken[::-1]] = filled[::-1]  # reversed, so that the first one stays
-        differs = filled[meaning[filled] != meaning[first][spoken]]
-        if not len(differs):
+        meaning = pd.Index([word or None for word in words]).factorize()[0].astype(np.int32)[codes]  # -1 is blank
+        filled = np.flatnonzero(meaning >= 0)[::-1]  # reversed, so that the first one stays
+        first = origins[round_].copy()
+        first[rounds[filled]] = filled
+        differs = (meaning >= 0) & (meaning != meaning[first][rounds])
+        if not differs.any():
             origins[name] = first
         elif name == sheet.find(outcome) if outcome else name.lower() in OUTCOME_NAMES:
-            raise sheet.error(int(differs[0]), name, "differs from an earlier outcome of its round: make them agree")
+            raise sheet.error(differs, name, "differs from an earlier outcome of its round: make them agree")
         else:
             notes.append(f"Left out {name!r}, which varies within a round.")
 

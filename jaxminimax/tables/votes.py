@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -42,12 +41,12 @@ def find_votes(
     probabilities = [name for name in names if _gives_probabilities(sheet.frame[name], sentinels, percent)]
     skipped = set(probabilities)
     rest = {name: sheet.frame[name] for name in names if name not in skipped}
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        columns = {
-            name: (codes, [cells.word(cell) for cell in distinct.to_pylist()])
-            for name, (codes, distinct) in zip(rest, pool.map(cells.factorize, rest.values()), strict=True)
-            if len(distinct) <= MOST_CLASSES
-        }
+    factors = cells.each(cells.factorize, rest.values(), len(sheet.frame))
+    columns = {
+        name: (codes, [cells.word(cell) for cell in distinct.to_pylist()])
+        for name, (codes, distinct) in zip(rest, factors, strict=True)
+        if len(distinct) <= MOST_CLASSES
+    }
     used = {name: set(words) - blank for name, (_, words) in columns.items()}
 
     known = {*seen, positive}
@@ -88,5 +87,6 @@ def find_votes(
                 name,
                 f"is no class of the outcome: mend it, or pass --missing-value or --ignore {name!r}",
             )
-        votes[name] = np.array([np.nan if word in blank else classes[word] for word in words], float).take(codes)
+        values = pa.array([np.nan if word in blank else classes[word] for word in words], pa.float32())
+        votes[name] = np.asarray(values.take(codes))
     return votes, classes

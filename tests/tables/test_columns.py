@@ -200,7 +200,7 @@ def test_ids_are_a_key_exactly_when_they_differ(length):
     pool = ["é" * (length // 2) + str(k) for k in range(30)]
     for _ in range(20):
         column = pd.Series(random.choice(pool, 8))[1:]
-        assert tables.ids.is_key(column) == column.is_unique
+        assert tables.ids.is_key(tables.cells.text(column)) == column.is_unique
 
 
 def test_a_long_table_carries_what_is_fixed_within_a_round(read):

@@ -219,6 +219,20 @@ def test_the_quick_parser_agrees_with_the_slow_one(file, monkeypatch, seed):
         assert table.details["text"].tolist() == frame["text"].tolist()
 
 
+def test_columns_read_on_threads_agree_with_those_read_in_turn(read, refusal, monkeypatch):
+    def results():
+        wide = read("note,a,none,b,y,id / first,spam,,0.2,ham,k / second,ham,,NA,spam,j", positive="spam")
+        long = read("round,expert,p,y / r,a,0.1,1 / r,b,0.2, / s,b,0.3,0", long=True)
+        found = [(table.experts.tolist(), table.names, table.ids.tolist(), table.notes) for table in (wide, long)]
+        return found, refusal("a,b,y / 0.1,0.1,1 / 0.2,oops,0 / oops,0.3,1").split(",", 1)[1]
+
+    in_turn = results()
+    assert in_turn[0][0][:3] == ([[1, 0], [0.2, 0.5]], ("a", "b"), ["k", "j"])
+    assert "column 'a'" in in_turn[1]
+    monkeypatch.setattr(cells, "THREADS_FROM", 0)
+    assert results() == in_turn
+
+
 @pytest.mark.parametrize("cell", ["0.5", " .5 ", "0,5", "+1", "-1", "1e-3", "1.", "NA", "nan", "", "−1", "０.５"])
 def test_a_cell_is_the_same_number_whatever_its_neighbours(cell):
     expected = float(cells.word(cell) or "nan")

@@ -25,11 +25,12 @@ from jaxminimax.studies.folder import Folder, Manifest, new_manifest
 from jaxminimax.studies.generated import distinct
 from jaxminimax.studies.hosts import Hosts
 from jaxminimax.studies.match import Simulation, Summary, check_summary
-from jaxminimax.studies.results import Results, collect
+from jaxminimax.studies.results import Results, collect, load
 
 # By default a batch holds about this many rounds, which is seconds of work, and at least a few games.
 _BATCH_ROUNDS = 2**22
 _LEAST_BATCH = 16
+_RELEASE = "the release of jaxminimax"
 
 
 class Study:
@@ -96,8 +97,12 @@ class Study:
         """
         simulation.check_devices(mesh, memory)
         shown = sys.stderr.isatty() if progress is None else checks.as_flag("progress", progress)
-        hosts, manifest, store = Hosts(mesh), self._manifest(), None if folder is None else Folder(folder)
+        hosts, store = Hosts(mesh), None if folder is None else Folder(folder)
+        release = importlib.metadata.version("jaxminimax")
+        manifest = self._manifest(release)
         hosts.check_agreed(manifest["digest"] + str(int(store is None)))
+        if store is not None:
+            manifest = self._manifest(hosts.from_first(lambda: _release_for(store, release).encode()).decode())
         with contextlib.ExitStack() as stack:
             finished = {} if store is None else _resume(store, manifest, hosts, stack)
             rounds = [run.rounds for run in self._grid.runs]
@@ -111,13 +116,13 @@ class Study:
                 advance(len(batch.regret) * rounds[slot.run])
         return collect(manifest, finished)
 
-    def _manifest(self) -> Manifest:
+    def _manifest(self, release: str) -> Manifest:
         settings = {
             "key": describe(self._key),
             "batch": describe(self._batch),
             "summary": describe(self._summary),
             # Either of these may change the games that a key stands for.
-            "the release of jaxminimax": importlib.metadata.version("jaxminimax"),
+            _RELEASE: release,
             "jax_threefry_partitionable": describe(jax.config.values.get("jax_threefry_partitionable", True)),
         }
         return new_manifest(settings | self._grid.settings, self._grid.rows, self._games)
@@ -172,6 +177,14 @@ def _as_batch(played: Simulation, slot: Slot, games: int, bound: np.ndarray) -> 
         # NumPy's files have no bfloat16 or narrower numbers.
         summary[name] = leaf if leaf.dtype.isbuiltin == 1 else leaf.astype(np.float32)
     return Batch(np.asarray(played.regret), np.asarray(played.labels), bound, summary)
+
+
+def _release_for(store: Folder, current: str) -> str:
+    """Two releases' games must not mix. A finished study gains none, so it stays with the release that played it."""
+    found = store.manifest()
+    if found is None or found["settings"][_RELEASE] == current:
+        return current
+    return found["settings"][_RELEASE] if (load(store.path).table["games"] == found["games"]).all() else current
 
 
 def _resume(store: Folder, manifest: Manifest, hosts: Hosts, stack: contextlib.ExitStack) -> dict[Slot, Batch]:

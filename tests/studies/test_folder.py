@@ -1,4 +1,5 @@
 import errno
+import importlib.metadata
 import json
 import os
 import signal
@@ -54,6 +55,17 @@ def test_finished_study_plays_nothing_and_loads_without_its_settings(finished, f
     assert_same(jm.studies.load(folder), finished[1])
     assert not played
     assert contents(folder) == before
+
+
+def test_another_release_returns_a_finished_study_but_adds_no_games(finished, folder, played, monkeypatch):
+    monkeypatch.setattr(importlib.metadata, "version", lambda name: "99.0")
+    before = contents(folder)
+    assert_same(small_study().run(folder), finished[1])
+    assert contents(folder) == before
+    batches(folder)[-1].unlink()
+    with pytest.raises(ValueError, match=r"the release of jaxminimax was .* and is now 99\.0"):
+        small_study().run(folder)
+    assert not played
 
 
 def test_any_cut_or_flipped_byte_is_refused_or_harmless(finished, folder):

@@ -1,16 +1,15 @@
 """How fast `simulate` is beside a loop over `play`, on two CPU devices, and with ten times the work.
 
-Run: python benchmarks/simulate.py [loop] [devices] [scale] [contrarian]
+Run: python benchmarks/simulate.py [loop] [devices] [memory] [scale] [contrarian]
 
-The last case times nothing: it measures what an adversary gains by reacting. Devices and peak memory
-belong to a process, so those cases run in children, and need Linux.
+The last case times nothing: it measures what an adversary gains by reacting. Devices belong to a process, so
+that case runs in children, and needs Linux.
 """
 
 import argparse
 import math
 import multiprocessing
 import os
-import resource
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 
@@ -21,6 +20,7 @@ from timing import hardware, side_by_side
 import jaxminimax as jm
 
 EXPERTS, ROUNDS, GAMES, PLAYOUTS = 32, 4096, 1024, 32
+LARGER = {"games": (ROUNDS, 10 * GAMES), "rounds": (10 * ROUNDS, GAMES)}
 
 
 def table(rounds: int) -> jax.Array:
@@ -46,42 +46,48 @@ def loop() -> None:
     def one_by_one() -> object:
         return [play(experts, *game) for game in zip(outcomes, keys, strict=True)]
 
-    ours, theirs = side_by_side(simulation(experts, GAMES), one_by_one, repeats=2)
+    ours, theirs = side_by_side(simulation(experts, GAMES), one_by_one, repeats=5)
     print(f"simulate {ours.best:.2f} s (and {ours.compilation:.1f} s to compile), loop over play {theirs.best:.2f} s")
     print(f"  {theirs.best / ours.best:.2f} times as fast")
 
 
-def measure(rounds: int, games: int, devices: int, cores: int | None) -> tuple[float, float]:
-    """Seconds, and the peak memory of the process in MiB. JAX must not have started yet."""
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+def on_cores(count: int) -> float:
+    """The seconds on that many devices, with a core each. JAX must not have started yet."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
     jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", devices)
-    mesh = jax.sharding.Mesh(jax.devices(), ("games",)) if devices > 1 else None
-    (timing,) = side_by_side(simulation(table(rounds), games, mesh), repeats=2)
-    return timing.best, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
-
-
-def in_child(rounds: int, games: int, devices: int = 1, cores: int | None = None) -> tuple[float, float]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, rounds, games, devices, cores).result()
+    jax.config.update("jax_num_cpu_devices", count)
+    mesh = jax.sharding.Mesh(jax.devices(), ("games",)) if count > 1 else None
+    return side_by_side(simulation(table(ROUNDS), GAMES, mesh), repeats=2)[0].best
 
 
 def devices() -> None:
-    (one, _), (two, _) = (in_child(ROUNDS, GAMES, count, count) for count in (1, 2))
+    times: dict[int, list[float]] = {1: [], 2: []}
+    for count in (1, 2) * 3:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            times[count].append(pool.submit(on_cores, count).result())
+    one, two = map(min, times.values())
     print(f"two devices on two cores {two:.2f} s, one device on one core {one:.2f} s\n  {one / two:.2f} times as fast")
 
 
-def scale() -> None:
-    games = GAMES // 4
-    time, peak = in_child(ROUNDS, games)
-    print(f"{games} games of {ROUNDS} rounds: {time:.2f} s, peak {peak:.0f} MiB")
-    for name, rounds, count in (("games", ROUNDS, 10 * games), ("rounds", 10 * ROUNDS, games)):
-        longer, higher = in_child(rounds, count)
-        needed = (4 * EXPERTS * (rounds - ROUNDS) + 8 * (count - games)) / 2**20
+def memory() -> None:
+    """XLA's own count, since a process's peak moves more than this with its compiler's."""
+    for rounds, games in ((ROUNDS, GAMES), *LARGER.values()):
+        run = jax.jit(lambda experts, games=games: simulation(experts, games)())
+        sizes = run.lower(table(rounds)).compile().memory_analysis()
+        working, kept = sizes.temp_size_in_bytes, sizes.argument_size_in_bytes + sizes.output_size_in_bytes
         print(
-            f"  ten times the {name}: {longer / time:.1f} times the time, "
-            f"peak {higher - peak:+.0f} MiB, of which the table and the results are {needed:.1f}"
+            f"{games} games of {rounds} rounds: {working / 2**20:.1f} MiB, and {kept / 2**20:.1f} of table and results"
         )
+
+
+def scale() -> None:
+    """Ten small jobs count as one call, since a short call would more often find the machine quiet."""
+    small = simulation(table(ROUNDS), GAMES)
+    large = [simulation(table(rounds), games) for rounds, games in LARGER.values()]
+    ten, *others = side_by_side(lambda: [jax.block_until_ready(small()) for _ in range(10)], *large, repeats=2)
+    print(f"{GAMES} games of {ROUNDS} rounds: {ten.best / 10:.2f} s")
+    for name, timing in zip(LARGER, others, strict=True):
+        print(f"  ten times the {name}: {10 * timing.best / ten.best:.1f} times the time")
 
 
 def contrarian() -> None:
@@ -101,13 +107,12 @@ def contrarian() -> None:
 
 
 def main() -> None:
-    cases = {"devices": devices, "scale": scale, "loop": loop, "contrarian": contrarian}
+    cases = {"devices": devices, "memory": memory, "scale": scale, "loop": loop, "contrarian": contrarian}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", help="by default all")
     chosen = parser.parse_args().cases or list(cases)
     if not set(chosen) <= set(cases):
         parser.error(f"the cases are {', '.join(cases)}")
-    # Children go first: each starts with its parent's peak memory as its own.
     for name, case in cases.items():
         if name in chosen:
             case()

@@ -78,7 +78,7 @@ def test_file_gives_the_study_that_python_would(write):
         summary=jm.studies.Windows(2),
         batch=2,
     )
-    assert jm.studies.read(write(text))._manifest() == expected._manifest()
+    assert jm.studies.read(write(text))._manifest("1.0") == expected._manifest("1.0")
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from typing import IO
 from jaxminimax import _files
 from jaxminimax.cli.stamps import LABELS_COLUMN, Stamp, fingerprint, id_texts
 from jaxminimax.tables import Table
-from jaxminimax.tables.cells import FORMULA
+from jaxminimax.tables.cells import GUARDED
 from jaxminimax.tables.sheet import counted
 from jaxminimax.tables.writer import guard
 
@@ -91,7 +91,7 @@ def parse(name: str, data: bytes) -> Answers:
 def _add(answers: Answers, row: list[str], place: str) -> None:
     if len(row) != 3:
         raise ValueError(f"{place}: {counted(len(row), 'cell')} where the header has 3: mend the line, or delete it.")
-    name, outcome, stamp = re.sub(f"^'({FORMULA})", r"\1", row[0]), row[1], Stamp.parse(row[2], place)
+    name, outcome, stamp = re.sub(GUARDED, r"\1", row[0]), row[1], Stamp.parse(row[2], place)
     if answers.stamp not in (None, stamp):
         raise ValueError(f"{place}: this answer is for another table or other settings than the first: delete it.")
     if outcome not in ("0", "1"):

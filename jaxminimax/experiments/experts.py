@@ -16,6 +16,7 @@ from jaxminimax.experiments._descent import Optimizer, check_optimizer, decaying
 from jaxminimax.game import coins
 from jaxminimax.game.blocks import matmul
 from jaxminimax.game.estimates import Estimate
+from jaxminimax.game.maxima import maximum
 from jaxminimax.game.quantities import as_temperature, game_value
 
 if TYPE_CHECKING:
@@ -93,8 +94,7 @@ def _fit(experts: Array, outcomes: Float[Array, "sequences rounds"], temperature
     losses = outcomes.sum(axis=1, keepdims=True) + matmul(1 - 2 * outcomes, experts.T)
     if temperature is None:
         return losses.min(axis=1).mean()
-    softness = jnp.maximum(temperature, 1e-6).astype(losses.dtype)
-    return -softness * jax.nn.logsumexp(-losses / softness, axis=1).mean()
+    return -maximum(-losses, 1, jnp.maximum(temperature, 1e-6)).mean()
 
 
 @functools.partial(jax.jit, static_argnames=("model", "steps", "playouts", "optimizer"))

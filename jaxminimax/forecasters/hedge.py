@@ -50,8 +50,7 @@ class Hedge(Stepwise):
         position, rate = memory
         losses = absolute_loss(block.advice, outcomes[:, None])
         weights = exponential_weights(position.behind[None] + sums_before(losses), rate)
-        always = jnp.ones_like(outcomes)
-        decisions = Decision(weighted_mean(block.advice, weights), always, always > 0)
+        decisions = Decision(weighted_mean(block.advice, weights))
         return (advance(position, losses.sum(axis=0), len(outcomes)), rate), decisions
 
     def bound(self, experts: Array, *, key: Any = None, playouts: int | None = None) -> Estimate:

@@ -13,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._pytrees import Settings
-from jaxminimax.forecasters.guarded import Guarded
+from jaxminimax.forecasters.guarded import unguarded
 from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
 from jaxminimax.forecasters.protocol import Forecaster, check_forecaster
 from jaxminimax.studies.adversaries import Adversary, check_adversary
@@ -163,9 +163,8 @@ def _uncovered(forecaster: Forecaster, adversary: Adversary, rounds: int) -> str
 
 
 def _most_labels(forecaster: Forecaster, rounds: int) -> int:
-    if isinstance(forecaster, Guarded):
-        return _most_labels(forecaster.forecaster, rounds)
-    budget = forecaster.budget if type(forecaster) is LabelEfficient else None
+    inner = unguarded(forecaster)
+    budget = inner.budget if type(inner) is LabelEfficient else None
     return rounds if budget is None else min(budget, rounds)
 
 

@@ -18,6 +18,7 @@ TRUTH = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1, "n": 0, "y": 
 NUMBER = r"[-+]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:e[-+]?[0-9]+)?"
 # What a spreadsheet would run. Leading apostrophes count, so that adding one can always be undone.
 FORMULA = r"[' \t\r\n]*[-=+@]"
+GUARDED = f"^'({FORMULA})"  # such a cell as it is written: replace this by its group to undo that
 PROBE = 200  # the rows that decide which way to try first; they never decide the result
 THREADS_FROM = 50_000  # rows
 

@@ -46,11 +46,10 @@ def read_text(label: str, data: bytes) -> Sheet:
     if body is None:
         body = _irregular(label, rows(), len(header.names))
     if b"'" in data:  # the writer's guard against formulas comes off again
-        guarded = f"^'({cells.FORMULA})"
-        header = header._replace(names=[re.sub(guarded, r"\1", name) for name in header.names])
+        header = header._replace(names=[re.sub(cells.GUARDED, r"\1", name) for name in header.names])
         for k, column in enumerate(body.columns):
             if column.type == pa.string() and pc.any(pc.starts_with(column, "'")).as_py():
-                body = body.set_column(k, str(k), pc.replace_substring_regex(column, guarded, r"\1"))
+                body = body.set_column(k, str(k), pc.replace_substring_regex(column, cells.GUARDED, r"\1"))
     header = header._replace(notes=notes + header.notes)
     return to_sheet(label, header, body, lambda row: f"line {next(islice(rows(), row, None)).line}")
 

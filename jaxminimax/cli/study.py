@@ -3,11 +3,14 @@
 import contextlib
 import math
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from jaxminimax.cli import terminal
 
 if TYPE_CHECKING:
     import pandas
@@ -15,6 +18,8 @@ if TYPE_CHECKING:
     from jaxminimax.studies import Results, Study
 
 _HOSTS = "Several hosts"
+# Unusual names make the writer add a byte-order mark, or quote all text.
+_OWN_HEADER = re.compile(rb'(\xef\xbb\xbf)?(table,experts,rounds|"table","experts","rounds"),')
 
 
 def study(
@@ -58,16 +63,12 @@ def study(
                 coordinator_bind_address=coordinator,
                 cluster_detection_method="deactivate",
             )
-        note = (lambda text: None) if process else _note
+        note = (lambda text: None) if process else terminal.note
         planned = studies.read(file, notify=note)
         with contextlib.nullcontext() if coordinator is None else _output_to_stderr():
             results = _run(planned, folder or Path(f"{file.stem}-results"), devices, memory, note)
     if not process:
         _report(results, output, as_json)
-
-
-def _note(text: str) -> None:
-    typer.echo(text, err=True)
 
 
 @contextlib.contextmanager
@@ -102,7 +103,7 @@ def _check_output(output: Path) -> None:
         raise ValueError(f"--output is {output}: give a file in a folder that exists and can be written.")
     if output.exists():
         with output.open("rb") as stream:
-            if not stream.readline(100).startswith(b"table,experts,rounds,") and output.stat().st_size:
+            if not _OWN_HEADER.match(stream.readline(100)) and output.stat().st_size:
                 raise ValueError(f"--output is {output}, which holds something else: give another name, or delete it.")
 
 
@@ -132,27 +133,22 @@ def _run(
 
 
 def _report(results: "Results", output: Path | None, as_json: bool) -> None:
-    from jaxminimax._files import replacing
+    from jaxminimax import tables
 
     table = results.table
     typer.echo(table.to_json(orient="records", double_precision=15) if as_json else _as_text(table))
     for forecaster, adversary, note in table[["forecaster", "adversary", "note"]].drop_duplicates().to_numpy():
         if note:
-            _note(f"{forecaster} against {adversary}. {note}")
+            terminal.note(f"{forecaster} against {adversary}. {note}")
     if output is not None:
-        try:
-            with replacing(output) as draft:
-                draft.write(table.to_csv(index=False).encode())
-        except OSError as error:
-            raise OSError(
-                error.errno, f"{output} cannot be written ({error.strerror}): give another --output."
-            ) from error
+        tables.write(table, output, inputs=[])
 
 
 def _as_text(table: "pandas.DataFrame") -> str:
     """Means with their standard errors. What all rows share goes in a heading, so that a row fits a terminal."""
     from jaxminimax.studies.results import AXES
 
+    table = table.map(lambda cell: terminal.printable(cell) if isinstance(cell, str) else cell)
     axes = [*AXES, "games"]
     shared = [axis for axis in axes if table[axis].nunique() == 1]
     shown = table[[axis for axis in axes if axis not in shared]].astype(str)

@@ -132,6 +132,15 @@ def test_command_runs_resumes_and_shows_a_study(write):
         invoke(write(SMALL.replace("games = 6", "games = 7")))
 
 
+def test_names_stay_text_in_a_spreadsheet_and_on_the_terminal(write):
+    file = write(SMALL.replace("[[forecasters]]", '[[forecasters]]\nname = "=é;\\u001b[2J"'))
+    for _ in range(2):  # the second run knows the first one's table as its own
+        result = invoke(file, "--output", "table.csv")
+        assert pd.read_csv("table.csv")["forecaster"].tolist() == ["'=é;\x1b[2J"]
+        assert r"=é;\x1b[2J" in result.stdout
+        assert r"=é;\x1b[2J" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -62,3 +62,13 @@ def test_results_print_in_a_line_and_turn_into_data_frames():
     assert jm.game_value(experts).to_frame().shape == (1, 2)
     both = jax.tree.map(lambda leaf: np.stack([leaf, leaf]), record).to_frame()
     assert both.loc[1].equals(record.to_frame())
+
+
+def test_teaching_results_turn_into_data_frames():
+    table = jm.teaching.classes.thresholds(4)
+    assert jm.teaching.greedy_cover(table, 2).to_frame()["counts"].tolist() == [0, 1, 1, 0]
+    every = jax.vmap(lambda target: jm.teaching.greedy_cover(table, target))(np.arange(5)).to_frame()
+    assert every.loc[2, "counts"].tolist() == [0, 1, 1, 0]
+    assert sorted(jm.teaching.compress(table, [0, 1, 2, 3], [0, 0, 1, 1]).to_frame()["point"]) == [1, 2]
+    delivery = jm.teaching.transmit(table, 2, [1], [0]).to_frame()
+    assert delivery.to_dict("records") == [{"failures": 1, "trials": 1, "failure_rate": 1.0, "stderr": 0.0}]

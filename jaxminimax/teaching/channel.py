@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,9 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt32
 
 from .._checks import ArrayInput, as_count, as_key, as_nonnegative, need_key
 from ._inputs import acceptable_rows, as_examples, as_hypotheses, as_target, require_concrete
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _ENTRIES_PER_BLOCK = 2**20
 
@@ -24,6 +28,12 @@ class Delivery:
     trials: int
     failure_rate: float
     stderr: float  # 0 only without noise, where one trial says all
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row, with a column per field."""
+        import pandas as pd
+
+        return pd.DataFrame([vars(self)])
 
     def __repr__(self) -> str:
         return f"Delivery({self.failures} of {self.trials} failed: rate {self.failure_rate:.3g} ± {self.stderr:.2g})"

@@ -1,7 +1,7 @@
 """Replace a labelled sample by a lesson for what it teaches."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -12,6 +12,9 @@ from ._program import distinct_rows
 from .lesson import Lesson
 from .receiver import count_mistakes
 from .sender import teach
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @jax.tree_util.register_dataclass
@@ -24,6 +27,10 @@ class Compression:
     mistakes: int
     tied: int  # how many other distinct hypotheses fit the sample as well
     sample_length: int
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The lesson's frame, a row per example."""
+        return self.lesson.to_frame()
 
     def __repr__(self) -> str:
         return (

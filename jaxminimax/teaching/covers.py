@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,9 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 from .._checks import ArrayInput, as_count, check_binary, is_binary, is_traced, numeric
 from ._inputs import all_binary, as_hypotheses, as_target
 from ._rows import count_ones, first_copies, row_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_COVERS = 100_000
 
@@ -27,6 +30,14 @@ class Cover:
     covers: Int[Array, " points"]  # how many distinct rivals differ from the target on each point
     length: Int[Array, ""]
     lower_bound: Int[Array, ""]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row per point of the pool, or under `vmap` per lesson and point."""
+        import pandas as pd
+
+        columns = {name: np.ravel(getattr(self, name)) for name in ("counts", "labels", "order", "covers")}
+        index = pd.MultiIndex.from_product([range(n) for n in self.counts.shape]) if self.counts.ndim > 1 else None
+        return pd.DataFrame(columns, index=index)
 
     def __repr__(self) -> str:
         with np.printoptions(threshold=12):

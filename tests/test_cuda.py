@@ -11,7 +11,7 @@ from jax.extend.core import jaxprs_in_params
 
 import jaxminimax as jm
 from jaxminimax import baselines
-from jaxminimax.kernels import totals
+from jaxminimax.values import totals
 from tests import slow
 
 ROUNDS = 1100

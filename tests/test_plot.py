@@ -9,8 +9,8 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import jaxminimax as jm
-from jaxminimax.game.profile import ProfileErrors
 from jaxminimax.studies.columns import AXES
+from jaxminimax.values.profile import ProfileErrors
 
 RANDOM = np.random.default_rng(0)
 EXPERTS, OUTCOMES = RANDOM.random((3, 9)), RANDOM.integers(2, size=9).astype(float)

@@ -9,21 +9,13 @@ from jaxtyping import Array, Bool
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
-from jaxminimax.forecasters.advisers import votes
-from jaxminimax.forecasters.advisers.following import Following
-from jaxminimax.forecasters.advisers.protocol import Advice, Adviser, Label, Row
-from jaxminimax.forecasters.advisers.weighing import (
-    RATES,
-    Bernstein,
-    Exponential,
-    OnTangent,
-    Polynomial,
-    ratio,
-    running_size,
-)
-from jaxminimax.game.losses.loss import Number, Prediction
-from jaxminimax.game.losses.zero_one import are_labels
+from jaxminimax.advisers import votes
+from jaxminimax.advisers.following import Following
+from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
+from jaxminimax.advisers.weighing import RATES, Bernstein, Exponential, OnTangent, Polynomial, ratio, running_size
 from jaxminimax.game.rules import Game
+from jaxminimax.losses.loss import Number, Prediction
+from jaxminimax.losses.zero_one import are_labels
 
 
 @dataclass(frozen=True, eq=False, repr=False)

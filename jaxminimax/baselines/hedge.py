@@ -9,15 +9,15 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
-from jaxminimax.forecasters.advisers.following import Following
-from jaxminimax.forecasters.advisers.leader import Leader
-from jaxminimax.forecasters.advisers.protocol import Adviser
-from jaxminimax.forecasters.leaders import Tally, round_size
-from jaxminimax.forecasters.protocol import Decision
-from jaxminimax.forecasters.stepwise import Move, Round, Stepwise
+from jaxminimax.advisers.following import Following
+from jaxminimax.advisers.leader import Leader
+from jaxminimax.advisers.leaders import Tally, round_size
+from jaxminimax.advisers.protocol import Adviser
+from jaxminimax.engine.protocol import Decision
+from jaxminimax.engine.stepwise import Move, Round, Stepwise
 from jaxminimax.game import rules
-from jaxminimax.game.estimates import Estimate, certain, safe_sqrt
 from jaxminimax.game.rules import Game
+from jaxminimax.kernels.estimates import Estimate, certain, safe_sqrt
 
 Weighing = tuple[Tally, Float[Array, ""]]
 

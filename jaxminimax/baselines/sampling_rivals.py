@@ -10,15 +10,15 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
 from jaxminimax._pytrees import Result
+from jaxminimax.advisers.leaders import Tally, round_size
 from jaxminimax.baselines.hedge import variation
-from jaxminimax.forecasters.leaders import Tally, round_size
-from jaxminimax.forecasters.protocol import Decision, importance
-from jaxminimax.forecasters.stepwise import Move, Round, Stepwise
+from jaxminimax.engine.protocol import Decision, importance
+from jaxminimax.engine.stepwise import Move, Round, Stepwise
 from jaxminimax.game import rules
-from jaxminimax.game.estimates import Estimate, certain, safe_sqrt
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins
 from jaxminimax.kernels.blocks import matmul
+from jaxminimax.kernels.estimates import Estimate, certain, safe_sqrt
 
 
 class Sampled(Result):

@@ -12,9 +12,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._pytrees import Result
-from jaxminimax.forecasters.foreign import playable
-from jaxminimax.forecasters.play import play
-from jaxminimax.forecasters.protocol import Decision, Forecaster, as_arrays, call_hook, decision_mend, unchecked
+from jaxminimax.engine.foreign import playable
+from jaxminimax.engine.play import play
+from jaxminimax.engine.protocol import Decision, Forecaster, as_arrays, call_hook, decision_mend, unchecked
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
 

@@ -12,12 +12,12 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
 from jaxminimax._pytrees import Result
+from jaxminimax.engine.protocol import Decision
+from jaxminimax.engine.stepwise import Move, Round, Stepwise
 from jaxminimax.exact.strategy import SKIPPED, Strategy, reaches
-from jaxminimax.forecasters.protocol import Decision
-from jaxminimax.forecasters.stepwise import Move, Round, Stepwise
-from jaxminimax.game.estimates import Estimate, certain
 from jaxminimax.game.rules import Experts, Game, binary_table
 from jaxminimax.kernels import coins
+from jaxminimax.kernels.estimates import Estimate, certain
 
 _MEND = "pass the table given to exact.solve, less the columns of any history, or solve this one"
 

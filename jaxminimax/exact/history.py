@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
-from jaxminimax.game.position import Position
+from jaxminimax.values.position import Position
 
 
 class Rest(NamedTuple):

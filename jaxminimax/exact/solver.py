@@ -9,6 +9,7 @@ from jaxtyping import Float
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Result
+from jaxminimax.engine.protocol import Forecaster
 from jaxminimax.exact.chosen_queries import solve_deterministic, solve_random
 from jaxminimax.exact.fixed_mask import solve_masked
 from jaxminimax.exact.forecaster import Solved
@@ -16,9 +17,8 @@ from jaxminimax.exact.history import remaining_mask, rest_of, rounds_played
 from jaxminimax.exact.sequences import best_losses, least_masked_loss, least_querying_loss
 from jaxminimax.exact.stochastic import as_rules
 from jaxminimax.exact.strategy import Strategy, expected_losses
-from jaxminimax.forecasters.protocol import Forecaster
-from jaxminimax.game.position import Position
 from jaxminimax.game.rules import binary_table
+from jaxminimax.values.position import Position
 
 MOST_MASKED_ROUNDS = 14
 MOST_RANDOM_ROUNDS = 8

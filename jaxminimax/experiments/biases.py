@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxminimax._pytrees import Result
-from jaxminimax.forecasters.advisers.protocol import Advice, Adviser, Label, Row
-from jaxminimax.game.classes.trace_norm import TraceNorm
+from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
+from jaxminimax.classes.trace_norm import TraceNorm
 from jaxminimax.game.rules import Game
 
 

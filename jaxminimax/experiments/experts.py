@@ -13,12 +13,12 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Result, frame
 from jaxminimax.experiments.descent import Optimizer, check_optimizer, decaying_adam, descend
-from jaxminimax.game.estimates import Estimate
-from jaxminimax.game.quantities import as_temperature
-from jaxminimax.game.values import game_value
 from jaxminimax.kernels import coins
 from jaxminimax.kernels.blocks import matmul
+from jaxminimax.kernels.estimates import Estimate
 from jaxminimax.kernels.maxima import maximum
+from jaxminimax.values.quantities import as_temperature
+from jaxminimax.values.values import game_value
 
 if TYPE_CHECKING:
     import pandas

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jaxminimax.engine.play import play
 from jaxminimax.forecasters.guarded import Guarded
 from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
-from jaxminimax.forecasters.play import play
-from jaxminimax.game.position import absolute_loss
+from jaxminimax.values.position import absolute_loss
 
 METHODS = ("item popularity", "nearest neighbours", "label-efficient", "guarded", "guarded neighbours")
 # Opinions are 1 for a like, 0 for a dislike, and 1/2 where there is no rating.

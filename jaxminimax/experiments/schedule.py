@@ -11,12 +11,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
 from jaxminimax._pytrees import Result
+from jaxminimax.engine.play import regret_bound
 from jaxminimax.experiments.descent import Optimizer, check_optimizer, decaying_adam, descend, frame_of
 from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
-from jaxminimax.forecasters.play import regret_bound
 from jaxminimax.game import rules
-from jaxminimax.game.estimates import Estimate, average, clip_rounding
 from jaxminimax.kernels import coins
+from jaxminimax.kernels.estimates import Estimate, average, clip_rounding
 
 if TYPE_CHECKING:
     import pandas

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxminimax.advisers.advise import advise
+from jaxminimax.classes import scores
+from jaxminimax.classes.trace_norm import TraceNorm
+from jaxminimax.engine.play import play
 from jaxminimax.experiments.biases import Biases
-from jaxminimax.forecasters.advisers.advise import advise
 from jaxminimax.forecasters.guarded import DEFAULT_SHARE, Guarded
 from jaxminimax.forecasters.minimax import Minimax
-from jaxminimax.forecasters.play import play
-from jaxminimax.game.classes import scores
-from jaxminimax.game.classes.trace_norm import TraceNorm
-from jaxminimax.game.values import game_value
+from jaxminimax.values.values import game_value
 
 METHODS = ("online item popularity", "biases", "trace norm", "guarded biases")
 

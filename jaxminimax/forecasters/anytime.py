@@ -13,17 +13,17 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxminimax._pytrees import Result
+from jaxminimax.advisers.protocol import Adviser
 from jaxminimax.baselines.hedge import AdaHedge, adapt, adaptive_bound
-from jaxminimax.forecasters.advisers.protocol import Adviser
+from jaxminimax.engine.stepwise import Move, Round
 from jaxminimax.forecasters.guarded import DEFAULT_SHARE, Guard, Guarded
 from jaxminimax.forecasters.potentials.aggregating import Aggregating
-from jaxminimax.forecasters.stepwise import Move, Round
-from jaxminimax.game.bounds import mixing_bound
-from jaxminimax.game.losses.loss import Loss, Number, PerExpert
-from jaxminimax.game.losses.pinball import Piecewise
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import tracing
 from jaxminimax.kernels.blocks import add_exactly
+from jaxminimax.losses.loss import Loss, Number, PerExpert
+from jaxminimax.losses.pinball import Piecewise
+from jaxminimax.values.bounds import mixing_bound
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,11 +5,11 @@ from jaxtyping import PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
-from jaxminimax.forecasters.foreign import layered, playable
-from jaxminimax.forecasters.play import regret_bound
-from jaxminimax.forecasters.protocol import Forecaster
-from jaxminimax.game.estimates import Estimate
+from jaxminimax.engine.foreign import layered, playable
+from jaxminimax.engine.play import regret_bound
+from jaxminimax.engine.protocol import Forecaster
 from jaxminimax.game.rules import Experts, as_given
+from jaxminimax.kernels.estimates import Estimate
 
 
 def high_probability_bound(

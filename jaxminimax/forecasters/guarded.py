@@ -13,11 +13,12 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Result
-from jaxminimax.forecasters.advisers.leader import Leader, Listed
-from jaxminimax.forecasters.advisers.protocol import Adviser, ask, check_adviser, first_state, tell
-from jaxminimax.forecasters.delay import patient
-from jaxminimax.forecasters.foreign import layered
-from jaxminimax.forecasters.protocol import (
+from jaxminimax.advisers.leader import Leader, Listed
+from jaxminimax.advisers.protocol import Adviser, ask, check_adviser, first_state, tell
+from jaxminimax.classes.oracle import Oracle
+from jaxminimax.engine.delay import patient
+from jaxminimax.engine.foreign import layered
+from jaxminimax.engine.protocol import (
     Decision,
     Forecaster,
     as_arrays,
@@ -26,15 +27,14 @@ from jaxminimax.forecasters.protocol import (
     importance,
     unchecked,
 )
-from jaxminimax.forecasters.stepwise import Move, Round, Stepwise
+from jaxminimax.engine.stepwise import Move, Round, Stepwise
 from jaxminimax.game import rules
-from jaxminimax.game.bounds import upper_bound
-from jaxminimax.game.classes.oracle import Oracle
-from jaxminimax.game.estimates import Estimate
-from jaxminimax.game.losses.loss import Loss, Number, Prediction, part_way
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins
+from jaxminimax.kernels.estimates import Estimate
 from jaxminimax.kernels.recurrences import iterate
+from jaxminimax.losses.loss import Loss, Number, Prediction, part_way
+from jaxminimax.values.bounds import upper_bound
 
 DEFAULT_SHARE = 0.25
 # Any slack is sound, so a rough estimate of the bound will do.

@@ -8,15 +8,16 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxminimax._checks import Scalar
 from jaxminimax._pytrees import Result
-from jaxminimax.forecasters.protocol import Decision
-from jaxminimax.forecasters.stepwise import Move, Round, Stepwise
-from jaxminimax.game import methods, quantities, rules
-from jaxminimax.game.estimates import Estimate, certain, clip_rounding
-from jaxminimax.game.methods import EXACT_BY_DEFAULT, Method, PlayoutsInput
-from jaxminimax.game.playouts import Playouts
-from jaxminimax.game.position import Position, advance, charges, opening
+from jaxminimax.engine.protocol import Decision
+from jaxminimax.engine.stepwise import Move, Round, Stepwise
+from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins, sweeps
+from jaxminimax.kernels.estimates import Estimate, certain, clip_rounding
+from jaxminimax.values import methods, quantities
+from jaxminimax.values.methods import EXACT_BY_DEFAULT, Method, PlayoutsInput
+from jaxminimax.values.playouts import Playouts
+from jaxminimax.values.position import Position, advance, charges, opening
 
 DEFAULT_COUNT = 256
 

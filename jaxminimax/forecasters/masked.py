@@ -8,18 +8,19 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
+from jaxminimax.engine.protocol import Decision
+from jaxminimax.engine.stepwise import Move, Round, Stepwise
+from jaxminimax.engine.wrapper import Wrapper
 from jaxminimax.forecasters.lookahead import DEFAULT_COUNT, Lookahead, Memory
 from jaxminimax.forecasters.potentials.choice import method_for
-from jaxminimax.forecasters.protocol import Decision
-from jaxminimax.forecasters.stepwise import Move, Round, Stepwise
-from jaxminimax.forecasters.wrapper import Wrapper
-from jaxminimax.game import methods, rules
-from jaxminimax.game.estimates import Estimate
-from jaxminimax.game.losses.zero_one import ZeroOne
-from jaxminimax.game.methods import PlayoutsInput
+from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import tracing
+from jaxminimax.kernels.estimates import Estimate
 from jaxminimax.kernels.medians import median
+from jaxminimax.losses.zero_one import ZeroOne
+from jaxminimax.values import methods
+from jaxminimax.values.methods import PlayoutsInput
 
 
 @dataclass(frozen=True, eq=False, repr=False)

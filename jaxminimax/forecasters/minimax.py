@@ -8,16 +8,17 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
+from jaxminimax.engine.protocol import Decision
+from jaxminimax.engine.stepwise import Round, Stepwise
 from jaxminimax.forecasters.lookahead import DEFAULT_COUNT, Lookahead, Memory
 from jaxminimax.forecasters.potentials.choice import method_for
-from jaxminimax.forecasters.protocol import Decision
-from jaxminimax.forecasters.stepwise import Round, Stepwise
 from jaxminimax.forecasters.weighing import Weighing
-from jaxminimax.game import methods, rules
-from jaxminimax.game.estimates import Estimate, safe_sqrt
-from jaxminimax.game.methods import ExactWhenShort, Method, PlayoutsInput
-from jaxminimax.game.quantities import as_temperature
+from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
+from jaxminimax.kernels.estimates import Estimate, safe_sqrt
+from jaxminimax.values import methods
+from jaxminimax.values.methods import ExactWhenShort, Method, PlayoutsInput
+from jaxminimax.values.quantities import as_temperature
 
 FRESH_COUNT = 32
 

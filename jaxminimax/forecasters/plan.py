@@ -3,9 +3,9 @@
 import numpy as np
 from jaxtyping import Int, PRNGKeyArray
 
-from jaxminimax.forecasters.foreign import layered
-from jaxminimax.forecasters.play import play
-from jaxminimax.forecasters.protocol import Forecaster
+from jaxminimax.engine.foreign import layered
+from jaxminimax.engine.play import play
+from jaxminimax.engine.protocol import Forecaster
 from jaxminimax.game.rules import Experts, as_game
 
 

@@ -7,14 +7,14 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Result
-from jaxminimax.forecasters.leaders import round_size, split, tie_margin
-from jaxminimax.forecasters.play import Record
-from jaxminimax.forecasters.protocol import Decision, importance
+from jaxminimax.advisers.leaders import round_size, split, tie_margin
+from jaxminimax.engine.play import Record
+from jaxminimax.engine.protocol import Decision, importance
 from jaxminimax.game import rules
-from jaxminimax.game.estimates import safe_sqrt
 from jaxminimax.game.regret import as_seen, total
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import tracing
+from jaxminimax.kernels.estimates import safe_sqrt
 
 
 class Standings(Result):

@@ -11,12 +11,12 @@ from jaxtyping import Bool, Float
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
-from jaxminimax.forecasters.advisers.mixture import Mixture
-from jaxminimax.forecasters.advisers.protocol import Adviser
+from jaxminimax.advisers.mixture import Mixture
+from jaxminimax.advisers.protocol import Adviser
 from jaxminimax.forecasters.stream_steps import Flat, Steps, steps_for
 from jaxminimax.game import rules
-from jaxminimax.game.losses.loss import Loss
-from jaxminimax.game.losses.pinball import Piecewise
+from jaxminimax.losses.loss import Loss
+from jaxminimax.losses.pinball import Piecewise
 
 # There is a copy of the inner forecaster for each round that may be open, and every step carries them all.
 _MOST_CELLS = 2**24

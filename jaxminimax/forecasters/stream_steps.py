@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxminimax.forecasters.advisers.protocol import Adviser, ask
+from jaxminimax.advisers.protocol import Adviser, ask
+from jaxminimax.engine.stepwise import Round
 from jaxminimax.forecasters.anytime import Account, Anytime, lacks_range
-from jaxminimax.forecasters.stepwise import Round
 from jaxminimax.game import rules
-from jaxminimax.game.losses.loss import Loss
-from jaxminimax.game.losses.zero_one import ZeroOne
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels.small import as_one_kernel
+from jaxminimax.losses.loss import Loss
+from jaxminimax.losses.zero_one import ZeroOne
 
 Flat = Float[Array, " cells"]
 

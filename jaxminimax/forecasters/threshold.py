@@ -8,13 +8,14 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
+from jaxminimax.engine.protocol import Decision
+from jaxminimax.engine.stepwise import Round, Stepwise
 from jaxminimax.forecasters.lookahead import Lookahead
-from jaxminimax.forecasters.protocol import Decision
-from jaxminimax.forecasters.stepwise import Round, Stepwise
-from jaxminimax.game import methods, rules
-from jaxminimax.game.estimates import Estimate, median_and_penalty
-from jaxminimax.game.methods import PlayoutsInput
+from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
+from jaxminimax.kernels.estimates import Estimate, median_and_penalty
+from jaxminimax.values import methods
+from jaxminimax.values.methods import PlayoutsInput
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Float
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
+from jaxminimax.classes import scores
 from jaxminimax.game import padding, rules
-from jaxminimax.game.classes import scores
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import tracing
 from jaxminimax.kernels.blocks import add_exactly

@@ -13,10 +13,10 @@ from jaxtyping import Array, Bool, Int
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Settings, brief
-from jaxminimax.game.classes.oracle import Oracle, check_oracle
-from jaxminimax.game.losses.binary import Binary
-from jaxminimax.game.losses.loss import Column, Loss
+from jaxminimax.classes.oracle import Oracle, check_oracle
 from jaxminimax.kernels.blocks import rows_of, scan_game
+from jaxminimax.losses.binary import Binary
+from jaxminimax.losses.loss import Column, Loss
 
 # A bare (N, T) array of chances of a 1, a class given by an oracle, or a `Game`.
 Experts = Any

@@ -13,13 +13,13 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxminimax._checks import Scalar
-from jaxminimax.game.estimates import clip_rounding
-from jaxminimax.game.playouts import Playouts, check_shared
 from jaxminimax.kernels import lanes, tracing
 from jaxminimax.kernels.blocks import add_exactly, matmul, rows_of, scan_game, sums_before, take
 from jaxminimax.kernels.devices import by_platform
+from jaxminimax.kernels.estimates import clip_rounding
 from jaxminimax.kernels.lanes import PerExpert, PerPlayout, Totals, best_with, take_out
 from jaxminimax.kernels.medians import median
+from jaxminimax.values.playouts import Playouts, check_shared
 
 # The most observed rounds that an accelerator skips in one step, on its way to a hidden one.
 _WINDOW = 64

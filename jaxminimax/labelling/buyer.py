@@ -15,8 +15,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 import jaxminimax as jm
+from jaxminimax.engine.play import score
 from jaxminimax.forecasters.guarded import DEFAULT_SHARE
-from jaxminimax.forecasters.play import score
 from jaxminimax.game.rules import Experts, as_game
 from jaxminimax.labelling import kinds
 from jaxminimax.labelling.stamps import Terms

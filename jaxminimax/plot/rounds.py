@@ -10,13 +10,13 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
-from jaxminimax.forecasters.play import Record
+from jaxminimax.engine.play import Record
 from jaxminimax.game import rules
-from jaxminimax.game.estimates import Estimate
-from jaxminimax.game.profile import Profile
 from jaxminimax.game.regret import as_outcomes, as_predictions, running_regret
 from jaxminimax.game.rules import Experts
+from jaxminimax.kernels.estimates import Estimate
 from jaxminimax.plot import style
+from jaxminimax.values.profile import Profile
 
 # More stretches than a figure has pixels across would show nothing new.
 _STRETCHES = 2000

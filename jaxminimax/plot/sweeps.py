@@ -11,7 +11,7 @@ from matplotlib.cbook import normalize_kwargs
 from matplotlib.lines import Line2D
 
 from jaxminimax import _checks as checks
-from jaxminimax.forecasters.play import Record
+from jaxminimax.engine.play import Record
 from jaxminimax.plot import paper, style
 from jaxminimax.simulation.match import Simulation
 from jaxminimax.studies.columns import AXES, MEASURES, axes_of

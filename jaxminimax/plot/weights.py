@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
-from jaxminimax.forecasters.advisers.protocol import Advice
+from jaxminimax.advisers.protocol import Advice
 from jaxminimax.plot import rounds, style
 
 _MOST_POINTS = 200

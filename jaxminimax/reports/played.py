@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 import jaxminimax as jm
-from jaxminimax.forecasters.play import all_decisions
+from jaxminimax.engine.play import all_decisions
 from jaxminimax.game import padding, rules
 from jaxminimax.labelling.stamps import Terms
 from jaxminimax.reports import scores

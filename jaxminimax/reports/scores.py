@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxminimax.forecasters.advisers import votes
-from jaxminimax.forecasters.protocol import Decision
+from jaxminimax.advisers import votes
+from jaxminimax.engine.protocol import Decision
 from jaxminimax.game import padding, rules
 from jaxminimax.game.regret import total
 from jaxminimax.game.rules import Game

@@ -9,7 +9,6 @@ from jaxtyping import Bool
 
 import jaxminimax as jm
 from jaxminimax.game import padding
-from jaxminimax.game.methods import EXACT_BY_DEFAULT
 from jaxminimax.game.regret import overshoot
 from jaxminimax.labelling import kinds
 from jaxminimax.labelling.buyer import guarded_bound
@@ -19,6 +18,7 @@ from jaxminimax.reports.mode import Mode
 from jaxminimax.reports.played import Field, Played, decisions_of, game_of, long_enough, part_of
 from jaxminimax.reports.programs import side_by_side
 from jaxminimax.tables import Table
+from jaxminimax.values.methods import EXACT_BY_DEFAULT
 
 
 def play_whole(table: Table, terms: Terms, mode: Mode) -> Played:

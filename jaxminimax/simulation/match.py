@@ -12,10 +12,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._pytrees import Result
-from jaxminimax.forecasters.foreign import layered
-from jaxminimax.forecasters.play import score
-from jaxminimax.forecasters.protocol import Decision, Forecaster, as_arrays, decision_mend, impossible
-from jaxminimax.forecasters.stepwise import Round, Stepwise
+from jaxminimax.adversaries.protocol import Adversary, Turn
+from jaxminimax.engine.foreign import layered
+from jaxminimax.engine.play import score
+from jaxminimax.engine.protocol import Decision, Forecaster, as_arrays, decision_mend, impossible
+from jaxminimax.engine.stepwise import Round, Stepwise
 from jaxminimax.game import rules
 from jaxminimax.game.regret import regrets as final_regrets
 from jaxminimax.game.rules import Game
@@ -23,7 +24,6 @@ from jaxminimax.kernels import coins, tracing
 from jaxminimax.kernels.blocks import add_exactly
 from jaxminimax.kernels.devices import by_platform
 from jaxminimax.kernels.rings import entry, with_entry
-from jaxminimax.simulation.protocol import Adversary, Turn
 
 Summary = Callable[..., Any]
 # However few the experts, a round may have this many playouts.

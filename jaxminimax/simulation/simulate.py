@@ -11,14 +11,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax import _checks as checks
-from jaxminimax.forecasters.foreign import playable
-from jaxminimax.forecasters.protocol import Forecaster, call_hook
+from jaxminimax.adversaries.protocol import Adversary, check_adversary, without_derivatives
+from jaxminimax.engine.foreign import playable
+from jaxminimax.engine.protocol import Forecaster, call_hook
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins
 from jaxminimax.kernels.blocks import shared_by
 from jaxminimax.simulation.footprint import bytes_per_game
 from jaxminimax.simulation.match import Match, Simulation, Summary, check_summary, first_fault, play_match
-from jaxminimax.simulation.protocol import Adversary, check_adversary, without_derivatives
 
 # A CPU gains nothing from larger batches. An accelerator wants as many games at once as it can hold.
 _CPU_MEMORY = 2**26

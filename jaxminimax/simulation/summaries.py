@@ -9,11 +9,11 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
-from jaxminimax.forecasters.play import Record
-from jaxminimax.forecasters.protocol import unchecked
+from jaxminimax.engine.play import Record
+from jaxminimax.engine.protocol import unchecked
 from jaxminimax.game import rules
-from jaxminimax.game.profile import profile
 from jaxminimax.game.rules import Experts, Game
+from jaxminimax.values.profile import profile
 
 
 @dataclass(frozen=True)

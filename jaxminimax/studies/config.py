@@ -16,20 +16,20 @@ import numpy as np
 
 from jaxminimax import _checks as checks
 from jaxminimax import advisers, baselines, losses
+from jaxminimax.adversaries.builtin import Coin, Contrarian, Distribution, Fixed, Planted
+from jaxminimax.classes.switching import Switching
+from jaxminimax.engine.protocol import Forecaster
 from jaxminimax.forecasters.guarded import Guarded
 from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
 from jaxminimax.forecasters.masked import Masked
 from jaxminimax.forecasters.minimax import Minimax
-from jaxminimax.forecasters.protocol import Forecaster
 from jaxminimax.forecasters.threshold import Threshold
-from jaxminimax.game.classes.switching import Switching
-from jaxminimax.game.playouts import Exact
 from jaxminimax.game.rules import Game
-from jaxminimax.simulation.adversaries import Coin, Contrarian, Distribution, Fixed, Planted
 from jaxminimax.simulation.summaries import RegretCurve, Windows
 from jaxminimax.studies.entries import Maker, Named, Sweep, as_sweep, blaming, points
 from jaxminimax.studies.generated import KINDS, Generated
 from jaxminimax.studies.study import Study
+from jaxminimax.values.playouts import Exact
 
 VERSION = 1
 _RIVALS = [getattr(baselines, name) for name in baselines.__all__]

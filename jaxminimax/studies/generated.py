@@ -12,14 +12,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
-from jaxminimax.forecasters.protocol import call_hook
+from jaxminimax.adversaries.protocol import Adversary
+from jaxminimax.engine.protocol import call_hook
 from jaxminimax.game import rules
-from jaxminimax.game.losses.loss import Loss
-from jaxminimax.game.losses.zero_one import ZeroOne
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins
+from jaxminimax.losses.loss import Loss
+from jaxminimax.losses.zero_one import ZeroOne
 from jaxminimax.simulation.match import Match
-from jaxminimax.simulation.protocol import Adversary
 from jaxminimax.simulation.simulate import game_key
 from jaxminimax.studies.entries import distinct
 

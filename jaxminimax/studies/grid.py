@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import jax
 from jaxtyping import PRNGKeyArray
 
-from jaxminimax.forecasters.foreign import layered, playable, safe_delay
-from jaxminimax.forecasters.protocol import Forecaster, check_forecaster, unchecked
+from jaxminimax.adversaries.protocol import Adversary, check_adversary
+from jaxminimax.classes.oracle import Oracle
+from jaxminimax.engine.foreign import layered, playable, safe_delay
+from jaxminimax.engine.protocol import Forecaster, check_forecaster, unchecked
 from jaxminimax.game import rules
-from jaxminimax.game.classes.oracle import Oracle
 from jaxminimax.game.rules import Game
-from jaxminimax.simulation.protocol import Adversary, check_adversary
 from jaxminimax.studies import entries
 from jaxminimax.studies.columns import NO_BOUND
 from jaxminimax.studies.entries import Axis, Maker, Point, Sweep, blaming

@@ -17,13 +17,13 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxminimax._pytrees import Settings
-from jaxminimax.forecasters.foreign import enforced, layered
-from jaxminimax.forecasters.protocol import Forecaster, bound_of
+from jaxminimax.adversaries.protocol import Adversary
+from jaxminimax.engine.foreign import enforced, layered
+from jaxminimax.engine.protocol import Forecaster, bound_of
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins, devices
 from jaxminimax.simulation import simulate as simulation
 from jaxminimax.simulation.match import Match, Summary
-from jaxminimax.simulation.protocol import Adversary
 from jaxminimax.studies.batches import Batch
 from jaxminimax.studies.entries import blaming
 from jaxminimax.studies.fingerprint import describe, is_built_in

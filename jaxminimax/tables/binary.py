@@ -7,8 +7,8 @@ from typing import IO
 import numpy as np
 import pandas as pd
 
-from .sheet import OUTCOME_NAMES, Sheet, TableError, check_bytes, check_size
-from .workbook import read_workbook
+from jaxminimax.tables.sheet import OUTCOME_NAMES, Sheet, TableError, check_bytes, check_size
+from jaxminimax.tables.workbook import read_workbook
 
 
 def from_frame(label: str, frame: pd.DataFrame) -> Sheet:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import cells, predictions, two_outcomes
-from .cells import TRUTH
-from .columns import each_numbers
-from .flags import Flags
-from .meanings import is_positive, is_usual
-from .outcomes import Labels, blame, merge
-from .reading import Reading
-from .sheet import Sheet, TableError, counted, listed
+from jaxminimax.tables import cells, predictions, two_outcomes
+from jaxminimax.tables.cells import TRUTH
+from jaxminimax.tables.columns import each_numbers
+from jaxminimax.tables.flags import Flags
+from jaxminimax.tables.meanings import is_positive, is_usual
+from jaxminimax.tables.outcomes import Labels, blame, merge
+from jaxminimax.tables.reading import Reading
+from jaxminimax.tables.sheet import Sheet, TableError, counted, listed
 
 SEPARATOR = re.compile(r"[-:_./| =\[(]+")
 MOST_CLASSES = 25_000

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from . import cells, ids, predictions
-from .cells import TRUTH, Words
-from .columns import each_numbers, each_spoken
-from .flags import Flags
-from .meanings import is_usual
-from .outcomes import Labels, blame, merge
-from .reading import Reading
-from .sheet import Sheet, TableError, check_size, counted, listed
+from jaxminimax.tables import cells, ids, predictions
+from jaxminimax.tables.cells import TRUTH, Words
+from jaxminimax.tables.columns import each_numbers, each_spoken
+from jaxminimax.tables.flags import Flags
+from jaxminimax.tables.meanings import is_usual
+from jaxminimax.tables.outcomes import Labels, blame, merge
+from jaxminimax.tables.reading import Reading
+from jaxminimax.tables.sheet import Sheet, TableError, check_size, counted, listed
 
 BINARY = {*TRUTH, "-1"}
 WRAPPING = ".()[]*'\"`\0 "

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from . import cells
-from .cells import Numbers, Words
+from jaxminimax.tables import cells
+from jaxminimax.tables.cells import Numbers, Words
 
 SHORT = 2_000  # rows
 BATCH = 2_000  # columns

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .flags import REAL_LOSSES
-from .reading import Reading
-from .sheet import listed
+from jaxminimax.tables.flags import REAL_LOSSES
+from jaxminimax.tables.reading import Reading
+from jaxminimax.tables.sheet import listed
 
 ENOUGH = 8  # rounds. On fewer, a true expert is often perfect.
 

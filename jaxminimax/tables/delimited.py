@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from . import cells
-from .ids import named_as_id
-from .layout import SAMPLE, Header, Record, columns_of, empty_rows, find_header, to_sheet
-from .records import is_json, read_records
-from .sheet import Sheet, TableError, counted
-from .text import as_utf8, find_separator, lines
+from jaxminimax.tables import cells
+from jaxminimax.tables.ids import named_as_id
+from jaxminimax.tables.layout import SAMPLE, Header, Record, columns_of, empty_rows, find_header, to_sheet
+from jaxminimax.tables.records import is_json, read_records
+from jaxminimax.tables.sheet import Sheet, TableError, counted
+from jaxminimax.tables.text import as_utf8, find_separator, lines
 
 SHARE = r"(?:-?[01](?:[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?|NA|)"
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from . import cells
-from .sheet import TableError, as_list, listed
+from jaxminimax.tables import cells
+from jaxminimax.tables.sheet import TableError, as_list, listed
 
 CLASS_LOSSES = ("zero-one", "brier", "log")
 REAL_LOSSES = ("absolute", "square", "pinball")

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .classes import one_hot
-from .flags import REAL_LOSSES, Flags
-from .reading import Reading
-from .sheet import Sheet, TableError, counted, listed
+from jaxminimax.tables.classes import one_hot
+from jaxminimax.tables.flags import REAL_LOSSES, Flags
+from jaxminimax.tables.reading import Reading
+from jaxminimax.tables.sheet import Sheet, TableError, counted, listed
 
 
 def sentinel_notes(flags: Flags) -> list[str]:

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from . import cells
-from .sheet import Sheet, TableError, as_list, is_unnamed, listed
-from .table import row_numbers
+from jaxminimax.tables import cells
+from jaxminimax.tables.sheet import Sheet, TableError, as_list, is_unnamed, listed
+from jaxminimax.tables.table import row_numbers
 
 ID_NAME = r"(?i:(.*[ _.-])?(id|uid|uuid|idx|key)|id[ _.-].*|qid)|.*[a-z](Id|ID)"
 ROUND_NAME = r"#|no\.?|index|row([ _]?number)?|round|item|task|question|example|sample|name"

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from . import cells
-from .ids import candidates, counts_rows, is_key, numbering, with_key
-from .sheet import Sheet, TableError, counted, is_unnamed, listed
+from jaxminimax.tables import cells
+from jaxminimax.tables.ids import candidates, counts_rows, is_key, numbering, with_key
+from jaxminimax.tables.sheet import Sheet, TableError, counted, is_unnamed, listed
 
 
 def with_foreign_key(sheet: Sheet, other: Sheet) -> Sheet:

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import cells
-from .columns import side_by_side
-from .ids import named_as_id
-from .sheet import OUTCOME_NAMES, Sheet, TableError, counted
+from jaxminimax.tables import cells
+from jaxminimax.tables.columns import side_by_side
+from jaxminimax.tables.ids import named_as_id
+from jaxminimax.tables.sheet import OUTCOME_NAMES, Sheet, TableError, counted
 
 SAMPLE = 60  # rows
 

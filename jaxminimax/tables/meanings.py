@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Iterable
 
-from . import cells
-from .cells import TRUTH
-from .flags import Flags
-from .outcomes import Labels, blame
-from .sheet import TableError, listed
+from jaxminimax.tables import cells
+from jaxminimax.tables.cells import TRUTH
+from jaxminimax.tables.flags import Flags
+from jaxminimax.tables.outcomes import Labels, blame
+from jaxminimax.tables.sheet import TableError, listed
 
 PAIRS = ({"0", "1"}, {"-1", "1"}, {"false", "true"}, {"no", "yes"}, {"n", "y"})
 

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from . import cells, ids, joins
-from .binary import has_index
-from .sheet import OUTCOME_NAMES, Sheet, TableError, is_unnamed, listed
-from .sources import Source, load, paths
+from jaxminimax.tables import cells, ids, joins
+from jaxminimax.tables.binary import has_index
+from jaxminimax.tables.sheet import OUTCOME_NAMES, Sheet, TableError, is_unnamed, listed
+from jaxminimax.tables.sources import Source, load, paths
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".xlsx", ".parquet", ".npy", ".npz", ".jsonl")
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from . import cells, ids, joins, reshape
-from .flags import Flags
-from .outcomes import find_column
-from .sheet import Sheet, TableError, check_size, counted, listed
-from .sources import Source, load, paths
+from jaxminimax.tables import cells, ids, joins, reshape
+from jaxminimax.tables.flags import Flags
+from jaxminimax.tables.outcomes import find_column
+from jaxminimax.tables.sheet import Sheet, TableError, check_size, counted, listed
+from jaxminimax.tables.sources import Source, load, paths
 
 
 def files(source: Source) -> list[Source]:

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from . import cells, ids
-from .columns import each_numbers
-from .flags import REAL_LOSSES, Flags
-from .sheet import Sheet, TableError, counted, listed
+from jaxminimax.tables import cells, ids
+from jaxminimax.tables.columns import each_numbers
+from jaxminimax.tables.flags import REAL_LOSSES, Flags
+from jaxminimax.tables.sheet import Sheet, TableError, counted, listed
 
 ROUNDING = 1e-4
 BOOKKEEPING = ("fold", "split", "weight")  # they can lie in [0, 1] too

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from . import cells, reshape
-from .sheet import TableError, counted, listed
-from .sources import Source, load, paths
-from .table import Table
+from jaxminimax.tables import cells, reshape
+from jaxminimax.tables.sheet import TableError, counted, listed
+from jaxminimax.tables.sources import Source, load, paths
+from jaxminimax.tables.table import Table
 
 PARTS = {
     "user": ("user", "customer reviewer rater member"),

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from . import chances, classes, copies, gaps, ids, per_model, reals, reshape, two_outcomes
-from .flags import REAL_LOSSES, Flags, Names, Values
-from .meanings import seen_words
-from .outcomes import Labels, gather, no_column, several
-from .reading import Reading
-from .sheet import OUTCOME_NAMES, Sheet, as_list, counted, listed
-from .sources import Source, load, paths
-from .table import Table
+from jaxminimax.tables import chances, classes, copies, gaps, ids, per_model, reals, reshape, two_outcomes
+from jaxminimax.tables.flags import REAL_LOSSES, Flags, Names, Values
+from jaxminimax.tables.meanings import seen_words
+from jaxminimax.tables.outcomes import Labels, gather, no_column, several
+from jaxminimax.tables.reading import Reading
+from jaxminimax.tables.sheet import OUTCOME_NAMES, Sheet, as_list, counted, listed
+from jaxminimax.tables.sources import Source, load, paths
+from jaxminimax.tables.table import Table
 
 
 def read(

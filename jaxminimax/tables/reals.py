@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from . import cells, predictions
-from .flags import Flags
-from .outcomes import Labels, merge
-from .reading import Reading
-from .sheet import Sheet
-from .thousands import without_separators
+from jaxminimax.tables import cells, predictions
+from jaxminimax.tables.flags import Flags
+from jaxminimax.tables.outcomes import Labels, merge
+from jaxminimax.tables.reading import Reading
+from jaxminimax.tables.sheet import Sheet
+from jaxminimax.tables.thousands import without_separators
 
 LARGEST = 1e18  # the square of a difference then fits float32
 

@@ -5,8 +5,8 @@ import re
 
 import pandas as pd
 
-from .sheet import Sheet, TableError, check_size
-from .text import lines
+from jaxminimax.tables.sheet import Sheet, TableError, check_size
+from jaxminimax.tables.text import lines
 
 
 def is_json(data: bytes) -> bool:

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import cells, ids
-from .columns import end_to_end, side_by_side
-from .sheet import OUTCOME_NAMES, Sheet, TableError, check_size, is_unnamed, listed
+from jaxminimax.tables import cells, ids
+from jaxminimax.tables.columns import end_to_end, side_by_side
+from jaxminimax.tables.sheet import OUTCOME_NAMES, Sheet, TableError, check_size, is_unnamed, listed
 
 # For each part, groups of names from the surest down. "label" is a prediction only where nothing else is.
 LONG_NAMES = {

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from . import cells
+from jaxminimax.tables import cells
 
 MAX_CELLS = 500_000_000
 MAX_BYTES = 8 * 10**9

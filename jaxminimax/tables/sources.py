@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from . import binary, reshape
-from .delimited import read_text
-from .sheet import Sheet, TableError, check_bytes, check_size
+from jaxminimax.tables import binary, reshape
+from jaxminimax.tables.delimited import read_text
+from jaxminimax.tables.sheet import Sheet, TableError, check_bytes, check_size
 
 Source = str | os.PathLike[str] | pd.DataFrame | pd.Series | np.ndarray | list | Sheet
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from .table import Table, row_numbers
+from jaxminimax.tables.table import Table, row_numbers
 
 FAMILIES, FAMILY_SIZE, ROUNDS = 5, 8, 2000
 

@@ -8,9 +8,9 @@ from itertools import islice
 
 import charset_normalizer
 
-from .cells import is_value
-from .layout import SAMPLE
-from .sheet import TableError
+from jaxminimax.tables.cells import is_value
+from jaxminimax.tables.layout import SAMPLE
+from jaxminimax.tables.sheet import TableError
 
 # The library would take some valid UTF-8 for UTF-16 without a byte-order mark, which in a table is half zeros.
 NARROW = ["utf_8", "utf_16", "utf_32", "cp1252"]

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from . import cells
-from .columns import end_to_end, side_by_side
-from .sheet import Sheet
+from jaxminimax.tables import cells
+from jaxminimax.tables.columns import end_to_end, side_by_side
+from jaxminimax.tables.sheet import Sheet
 
 SPACES = " \u00a0\u202f\u2009'’"
 LEAD = r"^[-+−]?[1-9]\d{0,2}"

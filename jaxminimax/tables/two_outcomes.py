@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from . import cells, predictions
-from .flags import Flags
-from .meanings import completed, is_positive, meanings, with_positive
-from .outcomes import Labels, blame, merge
-from .reading import Reading
-from .sheet import Sheet, TableError, listed
-from .votes import find_votes
+from jaxminimax.tables import cells, predictions
+from jaxminimax.tables.flags import Flags
+from jaxminimax.tables.meanings import completed, is_positive, meanings, with_positive
+from jaxminimax.tables.outcomes import Labels, blame, merge
+from jaxminimax.tables.reading import Reading
+from jaxminimax.tables.sheet import Sheet, TableError, listed
+from jaxminimax.tables.votes import find_votes
 
 
 def read(

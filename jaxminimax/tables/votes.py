@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from . import cells
-from .cells import TRUTH
-from .columns import each_numbers, each_spoken
-from .meanings import is_positive
-from .sheet import Sheet, TableError
+from jaxminimax.tables import cells
+from jaxminimax.tables.cells import TRUTH
+from jaxminimax.tables.columns import each_numbers, each_spoken
+from jaxminimax.tables.meanings import is_positive
+from jaxminimax.tables.sheet import Sheet, TableError
 
 BITS = {"0", "1"}
 

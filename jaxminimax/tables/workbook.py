@@ -9,8 +9,8 @@ from itertools import islice
 from operator import itemgetter
 from typing import IO, Any
 
-from .layout import SAMPLE, Record, columns_of, find_header, to_sheet
-from .sheet import OUTCOME_NAMES, Sheet, TableError, check_size, counted, listed
+from jaxminimax.tables.layout import SAMPLE, Record, columns_of, find_header, to_sheet
+from jaxminimax.tables.sheet import OUTCOME_NAMES, Sheet, TableError, check_size, counted, listed
 
 Place = tuple[int, int]  # a row's number from 1, and a column's from 0
 

@@ -15,12 +15,12 @@ from typing import IO, Any
 import pandas as pd
 import pyarrow as pa
 
-from .. import _files
-from .binary import has_index
-from .cells import FORMULA
-from .ratings import Ratings
-from .sheet import TableError, as_list
-from .table import Table
+from jaxminimax import _files
+from jaxminimax.tables.binary import has_index
+from jaxminimax.tables.cells import FORMULA
+from jaxminimax.tables.ratings import Ratings
+from jaxminimax.tables.sheet import TableError, as_list
+from jaxminimax.tables.table import Table
 
 Input = str | os.PathLike[str] | Table | Ratings
 

@@ -1,13 +1,18 @@
 """Send a hypothesis to a receiver that minimises mistakes, in the fewest examples."""
 
-from . import classes
-from .channel import Delivery, transmit
-from .compression import Compression, compress
-from .covers import Cover, active_cover, greedy_cover
-from .dimensions import littlestone_dimension, recursive_teaching_dimension, teaching_dimension, vc_dimension
-from .lesson import Lesson
-from .receiver import receive
-from .sender import teach
+from jaxminimax.teaching import classes
+from jaxminimax.teaching.channel import Delivery, transmit
+from jaxminimax.teaching.compression import Compression, compress
+from jaxminimax.teaching.covers import Cover, active_cover, greedy_cover
+from jaxminimax.teaching.dimensions import (
+    littlestone_dimension,
+    recursive_teaching_dimension,
+    teaching_dimension,
+    vc_dimension,
+)
+from jaxminimax.teaching.lesson import Lesson
+from jaxminimax.teaching.receiver import receive
+from jaxminimax.teaching.sender import teach
 
 __all__ = [
     "Compression",

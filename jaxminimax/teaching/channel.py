@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt32
 
-from .._checks import ArrayInput, as_count, as_key, as_nonnegative, need_key
-from .inputs import acceptable_rows, as_examples, as_hypotheses, as_target, require_concrete
+from jaxminimax._checks import ArrayInput, as_count, as_key, as_nonnegative, need_key
+from jaxminimax.teaching.inputs import acceptable_rows, as_examples, as_hypotheses, as_target, require_concrete
 
 if TYPE_CHECKING:
     import pandas as pd

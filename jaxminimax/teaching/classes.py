@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool
 
-from .._checks import as_count
+from jaxminimax._checks import as_count
 
 __all__ = ["intervals", "monomials", "singletons", "thresholds", "warmuth"]
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from .._checks import ArrayInput
-from .inputs import as_examples, as_hypotheses, require_concrete
-from .lesson import Lesson
-from .program import distinct_rows
-from .receiver import count_mistakes
-from .sender import teach
+from jaxminimax._checks import ArrayInput
+from jaxminimax.teaching.inputs import as_examples, as_hypotheses, require_concrete
+from jaxminimax.teaching.lesson import Lesson
+from jaxminimax.teaching.program import distinct_rows
+from jaxminimax.teaching.receiver import count_mistakes
+from jaxminimax.teaching.sender import teach
 
 if TYPE_CHECKING:
     import pandas as pd

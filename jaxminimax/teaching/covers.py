@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from .._checks import ArrayInput, as_count, check_binary, is_binary, is_traced, numeric
-from .inputs import all_binary, as_hypotheses, as_target
-from .rows import count_ones, first_copies, row_of
+from jaxminimax._checks import ArrayInput, as_count, check_binary, is_binary, is_traced, numeric
+from jaxminimax.teaching.inputs import all_binary, as_hypotheses, as_target
+from jaxminimax.teaching.rows import count_ones, first_copies, row_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,10 +7,10 @@ from functools import cache, partial
 import numpy as np
 from jaxtyping import Bool
 
-from .._checks import ArrayInput, as_count
-from .inputs import as_hypotheses, require_concrete
-from .program import distinct_rows
-from .sender import teach
+from jaxminimax._checks import ArrayInput, as_count
+from jaxminimax.teaching.inputs import as_hypotheses, require_concrete
+from jaxminimax.teaching.program import distinct_rows
+from jaxminimax.teaching.sender import teach
 
 _MOST_ENTRIES = 12_000
 _LONGEST_SEARCHED = 9

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._checks import ArrayInput, as_count, as_nonnegative, check_binary, is_traced, numeric, reject_first
+from jaxminimax._checks import ArrayInput, as_count, as_nonnegative, check_binary, is_traced, numeric, reject_first
 
 
 @jax.jit

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import bdtrc
 
-from .._checks import as_nonnegative
+from jaxminimax._checks import as_nonnegative
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int
 
-from .noise import Noise
+from jaxminimax.teaching.noise import Noise
 
 # HiGHS reads its clock too seldom on larger programs.
 MOST_ENTRIES = 2_000_000

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from .._checks import ArrayInput, as_count, is_binary, is_traced
-from .inputs import all_binary, as_examples, as_hypotheses
+from jaxminimax._checks import ArrayInput, as_count, is_binary, is_traced
+from jaxminimax.teaching.inputs import all_binary, as_examples, as_hypotheses
 
 
 def count_mistakes(table: Any, points: Any, labels: Any) -> Int[np.ndarray, " hypotheses"]:

@@ -11,12 +11,12 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
-from .._checks import ArrayInput, as_nonnegative
-from .covers import Cover, cover_rivals, covers_needed, distinct_rivals, most_covers
-from .inputs import acceptable_rows, as_hypotheses, as_target, require_concrete
-from .lesson import Lesson
-from .noise import Noise, as_noise
-from .program import shorter_cover
+from jaxminimax._checks import ArrayInput, as_nonnegative
+from jaxminimax.teaching.covers import Cover, cover_rivals, covers_needed, distinct_rivals, most_covers
+from jaxminimax.teaching.inputs import acceptable_rows, as_hypotheses, as_target, require_concrete
+from jaxminimax.teaching.lesson import Lesson
+from jaxminimax.teaching.noise import Noise, as_noise
+from jaxminimax.teaching.program import shorter_cover
 
 _METHODS = ("greedy", "optimal", "active")
 _PADDED_ENTRIES = 2**16

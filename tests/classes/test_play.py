@@ -10,8 +10,8 @@ import pytest
 import scipy.stats
 
 import jaxminimax as jm
+from jaxminimax.classes import switching
 from jaxminimax.forecasters.label_efficient.kinds import kind_of
-from jaxminimax.game.classes import switching
 from tests import slow
 from tests.classes.listings import Rows, listed
 

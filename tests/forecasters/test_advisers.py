@@ -10,11 +10,10 @@ from scipy.stats import norm
 
 import jaxminimax as jm
 from jaxminimax import baselines, losses
-from jaxminimax.advisers import Mixture, Row, Stack
-from jaxminimax.forecasters.advisers import features, votes
-from jaxminimax.forecasters.advisers.filters import Filters
-from jaxminimax.forecasters.advisers.ridge import Ridge
-from jaxminimax.forecasters.stepwise import Round
+from jaxminimax.advisers import Mixture, Row, Stack, features, votes
+from jaxminimax.advisers.filters import Filters
+from jaxminimax.advisers.ridge import Ridge
+from jaxminimax.engine.stepwise import Round
 from jaxminimax.game import rules
 from tests import slow
 

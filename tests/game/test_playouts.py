@@ -10,10 +10,10 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import jaxminimax as jm
-from jaxminimax.game import estimates
-from jaxminimax.kernels import sweeps, totals
-from jaxminimax.kernels.fastest import fastest
+from jaxminimax.kernels import estimates, sweeps
 from jaxminimax.kernels.hadamard import walsh_hadamard
+from jaxminimax.values import totals
+from jaxminimax.values.fastest import fastest
 from tests import slow
 
 KEY = jax.random.key(0)

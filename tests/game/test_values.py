@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import jaxminimax as jm
 from jaxminimax import losses
-from jaxminimax.game import opponents
+from jaxminimax.values import opponents
 from tests import games, slow
 
 KEY = jax.random.key(0)

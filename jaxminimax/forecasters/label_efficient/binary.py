@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxminimax.forecasters.label_efficient.playouts import Draws, Kind, PerRound, Sizes, inverse
-from jaxminimax.game.estimates import clip_rounding, safe_sqrt
-from jaxminimax.game.losses.loss import Number, PerExpert
 from jaxminimax.kernels.blocks import matmul, take
+from jaxminimax.kernels.estimates import clip_rounding, safe_sqrt
 from jaxminimax.kernels.lanes import Totals, best_with
 from jaxminimax.kernels.sweeps import Lead, sweep_block
+from jaxminimax.losses.loss import Number, PerExpert
 
 
 class Gains(NamedTuple):

@@ -12,12 +12,12 @@ from jaxminimax.forecasters.label_efficient.kinds import kind_of
 from jaxminimax.forecasters.label_efficient.members import Members
 from jaxminimax.forecasters.label_efficient.playouts import Draws, Facts, Kind, Sizes, inverse
 from jaxminimax.game import rules
-from jaxminimax.game.estimates import Estimate, average, certain
-from jaxminimax.game.losses.loss import Number
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels.blocks import map_wide
+from jaxminimax.kernels.estimates import Estimate, average, certain
 from jaxminimax.kernels.lanes import Totals
 from jaxminimax.kernels.maxima import hard_maximum
+from jaxminimax.losses.loss import Number
 
 Chances = Float[Array, " rounds"]
 # A study sweeps the budget as a traced float.

@@ -9,16 +9,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._pytrees import Result
+from jaxminimax.classes.oracle import Draws, Rounds
+from jaxminimax.engine.protocol import Decision
+from jaxminimax.engine.stepwise import Move, Round
 from jaxminimax.forecasters.label_efficient.members import queried
 from jaxminimax.forecasters.label_efficient.playouts import inverse
 from jaxminimax.forecasters.label_efficient.queries import FRACTIONS, is_trusted
-from jaxminimax.forecasters.protocol import Decision
-from jaxminimax.forecasters.stepwise import Move, Round
 from jaxminimax.forecasters.weighing import Walking, Weighing, weight_of
-from jaxminimax.game.classes.oracle import Draws, Rounds
-from jaxminimax.game.estimates import Estimate
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins
+from jaxminimax.kernels.estimates import Estimate
 
 
 class Plan(Result):

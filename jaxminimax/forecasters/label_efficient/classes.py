@@ -10,15 +10,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from jaxminimax.forecasters.label_efficient import playouts
 from jaxminimax.forecasters.label_efficient.playouts import Draws, Kind, PerRound, Sizes, inverse
-from jaxminimax.game import rankings, rules
-from jaxminimax.game.estimates import safe_sqrt
-from jaxminimax.game.losses.categorical import fill, water_level
-from jaxminimax.game.losses.loss import Column, Number, PerExpert, Prediction
-from jaxminimax.game.losses.zero_one import are_labels
+from jaxminimax.game import rules
 from jaxminimax.kernels import coins
 from jaxminimax.kernels.blocks import sums_before
+from jaxminimax.kernels.estimates import safe_sqrt
 from jaxminimax.kernels.lanes import Totals
 from jaxminimax.kernels.rounds import add_up, take_away
+from jaxminimax.losses.categorical import fill, water_level
+from jaxminimax.losses.loss import Column, Number, PerExpert, Prediction
+from jaxminimax.losses.zero_one import are_labels
+from jaxminimax.values import rankings
 
 # Scores lie in (−3/2, 3/2), so two experts' moves differ by less than this.
 _SPAN = 3.0

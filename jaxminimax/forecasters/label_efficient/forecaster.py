@@ -13,21 +13,21 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Result
+from jaxminimax.advisers.leaders import Tally
+from jaxminimax.engine.protocol import Decision, importance
+from jaxminimax.engine.stepwise import Move, Round, Stepwise
 from jaxminimax.forecasters.label_efficient.bound import Budget, is_exact, schedule_bound
 from jaxminimax.forecasters.label_efficient.buying import Buying
 from jaxminimax.forecasters.label_efficient.kinds import kind_of
 from jaxminimax.forecasters.label_efficient.playouts import Kind, PerRound, Sizes
 from jaxminimax.forecasters.label_efficient.queries import Buyer, Drawn, Purchases
 from jaxminimax.forecasters.label_efficient.schedule import best_rate, chances_at
-from jaxminimax.forecasters.leaders import Tally
-from jaxminimax.forecasters.protocol import Decision, importance
-from jaxminimax.forecasters.stepwise import Move, Round, Stepwise
 from jaxminimax.game import rules
-from jaxminimax.game.estimates import Estimate
-from jaxminimax.game.playouts import as_playout_count, check_shared
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins, tracing
+from jaxminimax.kernels.estimates import Estimate
 from jaxminimax.kernels.lanes import Totals
+from jaxminimax.values.playouts import as_playout_count, check_shared
 
 
 class Set(Result):

@@ -5,8 +5,8 @@ from jaxminimax.forecasters.label_efficient.classes import Ranks
 from jaxminimax.forecasters.label_efficient.members import Members
 from jaxminimax.forecasters.label_efficient.playouts import Kind
 from jaxminimax.game import rules
-from jaxminimax.game.losses.zero_one import ZeroOne
 from jaxminimax.game.rules import Game
+from jaxminimax.losses.zero_one import ZeroOne
 
 
 def kind_of(game: Game) -> Kind:

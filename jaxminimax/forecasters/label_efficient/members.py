@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxminimax.classes.oracle import Draws, Rounds
 from jaxminimax.forecasters.label_efficient.binary import Gains, Signs
 from jaxminimax.forecasters.label_efficient.playouts import Facts, inverse, weights
-from jaxminimax.game.classes import positions
-from jaxminimax.game.classes.oracle import Draws, Rounds
-from jaxminimax.game.losses.loss import Number
-from jaxminimax.game.playouts import Independent
 from jaxminimax.kernels import tracing
 from jaxminimax.kernels.lanes import Totals
+from jaxminimax.losses.loss import Number
+from jaxminimax.values import class_positions
+from jaxminimax.values.playouts import Independent
 
 Chances = Float[Array, " rounds"]
 
@@ -30,9 +30,9 @@ class Members(Signs):
     def totals(self, chances: Chances, key: PRNGKeyArray, count: int) -> Totals:
         def batch_of(batch: Array, size: int) -> Array:
             draws = queried(jax.random.fold_in(key, batch), chances, size)
-            return positions.centred_bests(self.game.experts, draws, draws)
+            return class_positions.centred_bests(self.game.experts, draws, draws)
 
-        return positions.in_batches(self.game.experts, count, batch_of)[None]
+        return class_positions.in_batches(self.game.experts, count, batch_of)[None]
 
     def facts(self, columns: Array) -> Facts:
         # Only a short game, taken whole, asks for these. A round's move is then a unit vector of weights.
@@ -48,11 +48,11 @@ class Members(Signs):
 
         def batch_of(batch: Array, size: int) -> Array:
             def at(rounds: Rounds) -> Array:
-                return scales[rounds, None] * positions.signs(playouts, key, batch, size, rounds, scales.dtype)
+                return scales[rounds, None] * class_positions.signs(playouts, key, batch, size, rounds, scales.dtype)
 
-            return positions.centred_bests(experts, Draws(at, size), Draws(at, size))
+            return class_positions.centred_bests(experts, Draws(at, size), Draws(at, size))
 
-        return positions.in_batches(experts, playouts.count, batch_of).mean()
+        return class_positions.in_batches(experts, playouts.count, batch_of).mean()
 
     def slopes(self, chances: Chances, key: PRNGKeyArray) -> Float[Array, " rounds"]:
         """The gradient of E h in the chances, with each round's own weight averaged exactly. It costs a game."""

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from jaxminimax.game import rules
-from jaxminimax.game.losses.loss import Number, PerExpert, Prediction
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins
 from jaxminimax.kernels.lanes import Totals
 from jaxminimax.kernels.maxima import hard_maximum
+from jaxminimax.losses.loss import Number, PerExpert, Prediction
 
 # What a kind of game keeps of a round's column, or of a block of them.
 Facts = Any

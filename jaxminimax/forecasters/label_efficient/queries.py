@@ -8,13 +8,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from jaxminimax.advisers.leaders import Tally
 from jaxminimax.forecasters.label_efficient.bound import Budget
 from jaxminimax.forecasters.label_efficient.playouts import Draws, Facts, Kind, PerRound, inverse
-from jaxminimax.forecasters.leaders import Tally
-from jaxminimax.game.losses.loss import Number
 from jaxminimax.kernels import coins
 from jaxminimax.kernels.events import least_of_convex, scan_events
 from jaxminimax.kernels.lanes import Totals
+from jaxminimax.losses.loss import Number
 
 # The adaptive chance is q̄ times one of these.
 FRACTIONS = 0.5 ** np.arange(6)

@@ -15,10 +15,10 @@ from jaxminimax.forecasters.label_efficient.bound import Budget
 from jaxminimax.forecasters.label_efficient.members import Members
 from jaxminimax.forecasters.label_efficient.playouts import Kind, PerRound, Sizes, inverse
 from jaxminimax.game import rules
-from jaxminimax.game.losses.loss import Number
-from jaxminimax.game.playouts import Hadamard
 from jaxminimax.kernels import tracing
-from jaxminimax.kernels.totals import best_totals
+from jaxminimax.losses.loss import Number
+from jaxminimax.values.playouts import Hadamard
+from jaxminimax.values.totals import best_totals
 
 _SHORT_GAME = 64
 _SHORT_PLAYOUTS = 2048

@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxminimax.forecasters.leaders import Tally
+from jaxminimax.advisers.leaders import Tally
+from jaxminimax.engine.protocol import Decision
+from jaxminimax.engine.stepwise import Move, Round
 from jaxminimax.forecasters.potentials.potential import Potential, Standing
-from jaxminimax.forecasters.protocol import Decision
-from jaxminimax.forecasters.stepwise import Move, Round
 from jaxminimax.game import rules
-from jaxminimax.game.bounds import mixing_bound
-from jaxminimax.game.estimates import Estimate, certain
-from jaxminimax.game.losses.loss import Column, Loss, Prediction
 from jaxminimax.game.rules import Game
+from jaxminimax.kernels.estimates import Estimate, certain
+from jaxminimax.losses.loss import Column, Loss, Prediction
+from jaxminimax.values.bounds import mixing_bound
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,10 +5,10 @@ from jaxminimax.forecasters.potentials.potential import Potential
 from jaxminimax.forecasters.potentials.ranking import Ranking
 from jaxminimax.forecasters.potentials.soft import Soft
 from jaxminimax.forecasters.potentials.solving import Solving
-from jaxminimax.game import bounds
-from jaxminimax.game.methods import PlayoutsInput
-from jaxminimax.game.playouts import Exact
 from jaxminimax.game.rules import Game
+from jaxminimax.values import bounds
+from jaxminimax.values.methods import PlayoutsInput
+from jaxminimax.values.playouts import Exact
 
 
 def method_for(game: Game, playouts: PlayoutsInput, default_count: int, fresh: bool = False) -> Potential:

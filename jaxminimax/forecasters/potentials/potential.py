@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxminimax._pytrees import Result
-from jaxminimax.forecasters.leaders import Tally
-from jaxminimax.forecasters.stepwise import Move, Round, Stepwise
+from jaxminimax.advisers.leaders import Tally
+from jaxminimax.engine.stepwise import Move, Round, Stepwise
 from jaxminimax.game.rules import Game
 
 

@@ -8,15 +8,16 @@ import jax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax import _checks as checks
+from jaxminimax.engine.protocol import Decision
+from jaxminimax.engine.stepwise import Move, Round
 from jaxminimax.forecasters.potentials.potential import Potential, Standing
-from jaxminimax.forecasters.protocol import Decision
-from jaxminimax.forecasters.stepwise import Move, Round
-from jaxminimax.game import bounds, rankings, rules
-from jaxminimax.game.estimates import Estimate
-from jaxminimax.game.rankings import Slots, Totals
+from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins
+from jaxminimax.kernels.estimates import Estimate
 from jaxminimax.kernels.rounds import take_away
+from jaxminimax.values import bounds, rankings
+from jaxminimax.values.rankings import Slots, Totals
 
 _hedge_bound = jax.jit(bounds.hedge_bound)
 

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxminimax.engine.protocol import Decision
+from jaxminimax.engine.stepwise import Move, Round
 from jaxminimax.forecasters.potentials.potential import Potential, Standing
-from jaxminimax.forecasters.protocol import Decision
-from jaxminimax.forecasters.stepwise import Move, Round
-from jaxminimax.game import potential
-from jaxminimax.game.estimates import Estimate, certain
-from jaxminimax.game.potential import Tuning
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels.blocks import add_exactly
+from jaxminimax.kernels.estimates import Estimate, certain
+from jaxminimax.values import potential
+from jaxminimax.values.potential import Tuning
 
 
 @dataclass(frozen=True, eq=False, repr=False)

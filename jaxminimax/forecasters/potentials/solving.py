@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
+from jaxminimax.engine.protocol import Decision
+from jaxminimax.engine.stepwise import Move, Round
 from jaxminimax.forecasters.potentials.potential import Potential, Standing
-from jaxminimax.forecasters.protocol import Decision
-from jaxminimax.forecasters.stepwise import Move, Round
-from jaxminimax.game import induction
-from jaxminimax.game.estimates import Estimate, certain
 from jaxminimax.game.rules import Game
+from jaxminimax.kernels.estimates import Estimate, certain
+from jaxminimax.values import induction
 
 
 @dataclass(frozen=True, eq=False, repr=False)

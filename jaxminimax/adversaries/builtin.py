@@ -1,0 +1,254 @@
+"""The built-in adversaries, for two outcomes, for K classes and for real numbers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxminimax import _checks as checks
+from jaxminimax._checks import ArrayInput, Scalar
+from jaxminimax.adversaries import draws
+from jaxminimax.adversaries.protocol import Adversary, Turn
+from jaxminimax.engine.protocol import unchecked
+from jaxminimax.game.regret import check_outcomes
+from jaxminimax.game.rules import Experts, Game
+
+# Symmetric positions predict 1/2 give or take rounding, which must not decide the rest of the game.
+_TIE = 1e-5
+_SUM_SLACK = 1e-3
+
+
+def _up_to(name: str, value: Any, most: float) -> Scalar:
+    number = checks.as_nonnegative(name, value)
+    if isinstance(number, float) and number > most:
+        raise ValueError(f"{name} is {number:g}: give a number from 0 to {most:g}.")
+    return number
+
+
+def _check_sums(name: str, chances: Array) -> None:
+    if not checks.is_traced(chances):
+        sums = np.asarray(chances, float).sum(axis=-1)
+        checks.reject_first(f"the sum of {name}", sums, np.abs(sums - 1) > _SUM_SLACK, "give chances that sum to 1")
+
+
+def _are_chances(chances: Array) -> Bool[Array, ""]:
+    return checks.in_unit_interval(chances) & (jnp.abs(chances.sum() - 1) <= _SUM_SLACK)
+
+
+class _Random(Adversary):
+    """Draws its outcomes, whatever the forecaster does."""
+
+    delay = None
+
+    def _passes_derivatives(self, game: Game) -> bool:
+        return False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Coin(_Random):
+    """Tosses a coin. Against a fair one, every forecaster's expected regret in the binary game is the game value.
+
+    Args:
+        p: the chance of a 1, or (T,) chances, one for each round. Of real outcomes, a 1 is the high end of the loss's
+            range and a 0 the low. For K classes give (K,) or (T, K) chances; by default they are equal.
+
+    Example:
+        >>> coin, key = jm.adversaries.Coin([1, 0]), jax.random.key(0)
+        >>> jm.simulate(jm.baselines.FollowTheLeader(), [[0, 0], [1, 1]], coin, games=1, key=key).regret.tolist()
+        [0.5]
+    """
+
+    p: Scalar | ArrayInput = 0.5
+
+    def __post_init__(self) -> None:
+        chances = checks.numeric("p", self.p)
+        if chances.ndim:
+            checks.check_unit_interval("p", chances)
+        self._set(p=checks.as_float(checks.snapped(chances)) if chances.ndim else _up_to("p", self.p, 1))
+
+    def _is_by_class(self, game: Game) -> bool:
+        return bool(game.loss.shape) and jnp.shape(self.p) in (game.loss.shape, (game.rounds, *game.loss.shape))
+
+    def _check(self, game: Game) -> None:
+        classes = game.loss.outcome_count or 2
+        if self._is_by_class(game):
+            _check_sums("p", self.p)  # type: ignore[arg-type]
+        elif classes > 2 and (jnp.ndim(self.p) or not (checks.is_traced(self.p) or self.p == 0.5)):
+            shapes = f"({classes},) or ({game.rounds}, {classes})"
+            raise ValueError(f"p is not a chance for each class: give shape {shapes}, or leave it out for equal ones.")
+        elif jnp.ndim(self.p):
+            checks.per_round("p", self.p, game.shape)
+
+    def answer(self, experts: Experts, state: None, turn: Turn) -> tuple[None, Array]:
+        game = unchecked(experts)
+        by_class, chances = self._is_by_class(game), jnp.asarray(self.p, game.dtype)
+        chances = chances[turn.round] if chances.ndim > by_class else chances
+        if by_class:
+            return None, checks.nan_unless(_are_chances(chances), draws.pick(turn, chances))
+        if (game.loss.outcome_count or 2) > 2:
+            return None, checks.nan_unless(chances == 0.5, draws.pick(turn, jnp.ones(game.loss.shape, game.dtype)))
+        return None, draws.toss(game, turn, chances)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Planted(_Random):
+    """Favours one expert: with chance 2 · edge the outcome follows its prediction, and otherwise a fair `Coin`.
+
+    In the binary game it says 1 with probability 1/2 + edge · (2 · experts[expert, t] − 1).
+
+    Args:
+        expert: a row's index.
+        edge: from 0 to 1/2.
+
+    Example:
+        >>> planted, key = jm.adversaries.Planted(1, 0.5), jax.random.key(0)
+        >>> jm.simulate(jm.baselines.FollowTheLeader(), [[0, 0], [1, 1]], planted, games=1, key=key).regret.tolist()
+        [0.5]
+    """
+
+    expert: int
+    edge: Scalar
+
+    def __post_init__(self) -> None:
+        self._set(expert=checks.as_count("expert", self.expert, minimum=0), edge=_up_to("edge", self.edge, 0.5))
+
+    def _check(self, game: Game) -> None:
+        if game.is_class and not hasattr(game.experts, "experts"):
+            raise ValueError(
+                f"experts is a {type(game.experts).__name__}, which has no rows for Planted: "
+                "pass Coin(0.5 + edge * (2 * member - 1)), for a member's (T,) predictions."
+            )
+        if self.expert >= game.count:
+            raise ValueError(f"expert is {self.expert} but experts has {game.count} rows: give a row's index from 0.")
+
+    def answer(self, experts: Experts, state: None, turn: Turn) -> tuple[None, Array]:
+        game = unchecked(experts)
+        edge, own = jnp.asarray(self.edge, game.dtype), draws.column(game, turn)[self.expert]
+        if game.loss.shape:
+            chances = game.loss.mix(own[None], jnp.ones(1, game.dtype))
+            outcome = draws.pick(turn, 2 * edge * chances + (1 - 2 * edge) / len(chances))
+        elif game.loss.outcome_count:
+            outcome = draws.toss(game, turn, 0.5 + edge * (2 * own - 1))
+        else:
+            outcome = jnp.where(draws.succeeds(turn, 2 * edge), own, draws.toss(game, turn, jnp.full_like(edge, 0.5)))
+        return None, checks.nan_unless(checks.in_unit_interval(2 * edge), outcome)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fixed(Adversary):
+    """Plays the same outcomes in every game, so that only the forecaster's own coins vary.
+
+    Args:
+        outcomes: (T,) outcomes: 0 or 1, or what the game's loss takes.
+
+    Example:
+        >>> fixed, key = jm.adversaries.Fixed([1, 0]), jax.random.key(0)
+        >>> jm.simulate(jm.baselines.FollowTheLeader(), [[0, 0], [1, 1]], fixed, games=1, key=key).regret.tolist()
+        [0.5]
+    """
+
+    outcomes: ArrayInput
+    delay = None
+
+    def __post_init__(self) -> None:
+        outcomes, is_binary = checks.flat("outcomes", self.outcomes), False
+        if not checks.is_traced(outcomes):
+            host = np.asarray(outcomes)
+            checks.reject_first("outcomes", host, ~np.isfinite(host), "give every round's outcome")
+            is_binary = bool(np.isin(host, (0, 1)).all())
+        self._set(outcomes=checks.as_float(outcomes, jnp.float32 if is_binary else None))
+
+    def _check(self, game: Game) -> None:
+        check_outcomes(game, "outcomes", checks.per_round("outcomes", self.outcomes, game.shape))
+
+    def _passes_derivatives(self, game: Game) -> bool:
+        return True
+
+    def answer(self, experts: Experts, state: None, turn: Turn) -> tuple[None, Array]:
+        return None, self.outcomes[turn.round]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contrarian(Adversary):
+    """Answers with the outcome on which a prediction loses most: the least likely class, or an end of the range.
+
+    It draws lots while it has seen no prediction, and among outcomes that tie to within 10^−5.
+
+    Args:
+        delay: how many rounds old that prediction is.
+
+    Example:
+        >>> contrarian, key = jm.adversaries.Contrarian(), jax.random.key(0)
+        >>> jm.simulate(jm.baselines.FollowTheLeader(), [[0, 0], [1, 1]], contrarian, games=1, key=key).regret.tolist()
+        [0.5]
+    """
+
+    delay: int = 0
+
+    def __post_init__(self) -> None:
+        self._set(delay=checks.as_count("delay", self.delay, minimum=0))
+
+    def answer(self, experts: Experts, state: None, turn: Turn) -> tuple[None, Array]:
+        assert turn.decision is not None
+        game, prediction = unchecked(experts), turn.decision.prediction
+        if game.loss.shape:
+            return None, draws.pick(turn, (prediction <= prediction.min() + 2 * _TIE).astype(game.dtype))
+        if game.loss.outcome_count:
+            lean, scale = prediction - 0.5, jnp.ones_like(prediction)
+        else:
+            if_low, if_high = (game.loss(prediction, end) for end in draws.ends(game, turn))
+            lean, scale = jnp.where(turn.round < self.delay, 0, if_low - if_high), if_low + if_high
+        return None, draws.toss(
+            game, turn, jnp.where(jnp.abs(lean) <= _TIE * scale, 0.5, (lean < 0).astype(game.dtype))
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Distribution(_Random):
+    """Draws each game's whole sequence of outcomes, as the best adversary of a solved game does.
+
+    Args:
+        distribution: (K^T,) chances of the sequences of K outcomes, with round 0 as the top digit of an index.
+            `exact.solve` and `experiments.learn_adversary` return one.
+
+    Example:
+        >>> only_1_0, key = jm.adversaries.Distribution([0, 0, 1, 0]), jax.random.key(0)
+        >>> jm.simulate(jm.baselines.FollowTheLeader(), [[0, 0], [1, 1]], only_1_0, games=1, key=key).regret.tolist()
+        [0.5]
+    """
+
+    distribution: ArrayInput
+
+    def __post_init__(self) -> None:
+        if self.distribution is None or hasattr(self.distribution, "distribution"):
+            raise ValueError(
+                f"distribution is {self.distribution!r}: pass a solution's .distribution, "
+                "which a game with deterministic queries lacks."
+            )
+        chances = checks.numeric("distribution", self.distribution)
+        if chances.ndim != 1:
+            raise ValueError(f"distribution has shape {chances.shape}: give a flat array, a chance for each sequence.")
+        self._set(distribution=checks.as_chances("distribution", chances))
+        _check_sums("distribution", self.distribution)
+
+    def _check(self, game: Game) -> None:
+        count, classes = len(self.distribution), game.loss.outcome_count
+        if classes is None:
+            raise ValueError("experts is a game of real outcomes, which Distribution cannot list: use Coin or Fixed.")
+        if count != classes ** min(game.rounds, 64):
+            mend = f"give {classes}^{game.rounds}"
+            raise ValueError(f"distribution has {count} entries but experts has {game.rounds} rounds: {mend}.")
+
+    def start(self, experts: Experts, *, key: PRNGKeyArray) -> Int[Array, ""]:
+        self._check(unchecked(experts))
+        index = jax.random.choice(key, len(self.distribution), p=self.distribution).astype(jnp.int32)
+        return jnp.where(_are_chances(self.distribution), index, -1)
+
+    def answer(self, experts: Experts, state: Int[Array, ""], turn: Turn) -> tuple[Array, Float[Array, ""]]:
+        game = unchecked(experts)
+        classes = game.loss.outcome_count or 0
+        digit = state // jnp.asarray(classes ** np.arange(game.rounds)[::-1], jnp.int32)[turn.round] % classes
+        return state, jnp.where(state < 0, jnp.nan, digit.astype(game.dtype))

@@ -1,0 +1,175 @@
+"""Sequences of a table's experts with few switches."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxminimax import _checks as checks
+from jaxminimax._checks import ArrayInput
+from jaxminimax._pytrees import Settings
+from jaxminimax.classes.oracle import Draws, Heights, Index, Oracle, Rounds, as_weights, check_walk
+from jaxminimax.classes.programme import Past, Table, best_path, best_total, extended, forward, meet
+from jaxminimax.kernels import tracing
+from jaxminimax.kernels.blocks import matmul, scan_blocks, take
+from jaxminimax.kernels.maxima import hard_maximum
+
+# The past's table, and the playouts' tables of the rounds after each stretch between checkpoints.
+Walk = tuple[Past, Float[Array, "checkpoints levels experts playouts"]]
+
+_CHECKPOINT_CELLS = 2**24
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Switching(Oracle):
+    """Every sequence of a table's experts that changes expert at most `switches` times.
+
+    With k switches a playout costs O(kNT), and so does a whole game for each playout. Advisers see the table's rows.
+
+    Args:
+        experts: (N, T) predictions in [0, 1].
+        switches: an int. With 0 this is the table's own game.
+
+    Example:
+        >>> jm.game_value(jm.classes.Switching([[0, 0, 0], [1, 1, 1]], switches=1))
+        Estimate(mean=1.25, stderr=0)
+    """
+
+    experts: ArrayInput
+    switches: int
+    _stays_inside: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.experts, Oracle):
+            raise checks.needs_table(self.experts, "Switching")
+        if getattr(self.experts, "delay", 0) or not getattr(self.experts, "is_binary", True):
+            raise ValueError("Switching covers only the binary game without a delay: pass an (N, T) array in [0, 1].")
+        table = checks.as_experts(self.experts.table if isinstance(self.experts, Settings) else self.experts)
+        self._set(experts=table, switches=checks.as_count("switches", self.switches, minimum=0))
+
+    @property
+    def rounds(self) -> int:  # type: ignore[override]
+        """T, the number of rounds."""
+        return self.experts.shape[1]
+
+    @property
+    def binary(self) -> Bool[Array, ""]:
+        """Whether every prediction is 0 or 1."""
+        return checks.is_binary(self.experts).all()
+
+    def best(self, weights: ArrayInput) -> Float[Array, ""]:
+        gains = as_weights(self, weights)[None] * (self.experts - 0.5)
+        return checks.nan_unless(self._is_sound(), best_total(self._no_past, gains.T))
+
+    def best_sequence(self, outcomes: ArrayInput) -> Int[Array, " rounds"]:
+        """The member with the least loss, and among those one with the fewest switches.
+
+        Args:
+            outcomes: (T,) outcomes of 0 or 1. A round whose outcome is NaN does not count.
+
+        Returns:
+            (T,) the index of the expert that it follows on each round.
+
+        Example:
+            >>> jm.classes.Switching([[0] * 5, [1] * 5], 1).best_sequence([0, 0, 1, 1, 0]).tolist()
+            [0, 0, 1, 1, 1]
+        """
+        seen = checks.per_round("outcomes", outcomes, self.experts.shape)
+        checks.check_binary("outcomes", seen, allow_nan=True)
+        signs = jnp.nan_to_num(2 * checks.as_float(seen, self._dtype) - 1)
+        return best_path(self._no_past, signs[:, None] * (self.experts.T - 0.5))
+
+    def _is_sound(self) -> Bool[Array, ""]:
+        return checks.in_unit_interval(self.experts)
+
+    def _listed(self) -> Float[Array, "experts rounds"]:
+        return self.experts
+
+    def _columns(self, rounds: Rounds) -> Float[Array, "block experts"]:
+        return take(self.experts, rounds).T
+
+    def _centres(self) -> Float[Array, " rounds"]:
+        return self.experts.mean(axis=0)
+
+    def _worst_regret(self, predictions: Array, signs: Array, observed: Array) -> Float[Array, ""]:
+        gaps = self.experts - predictions[None]
+        return best_total(self._no_past, jnp.where(observed[None], signs[None] * gaps, jnp.abs(gaps)).T)
+
+    def _batch_size(self) -> int:
+        return 256
+
+    def _empty(self, count: int) -> Table:
+        levels = min(self.switches, self.rounds - 1) + 1
+        check_walk(self, 4 * levels * len(self.experts), count)
+        return jnp.zeros((levels, len(self.experts), count), self._dtype)
+
+    @property
+    def _no_past(self) -> Past:
+        return self._empty(1)[:, :, 0]
+
+    def _gains(self, rounds: Rounds) -> tuple[Float[Array, "block experts"], Float[Array, " block"]]:
+        """Each prediction less its round's mean, and that mean less 1/2."""
+        columns = self.experts[:, rounds].T
+        centres = lax.stop_gradient(columns.mean(axis=1))
+        return columns - centres[:, None], centres - 0.5
+
+    def _bests(self, draws: Draws) -> Float[Array, " playouts"]:
+        def step(carry: tuple[Table, Array], rounds: Rounds) -> tuple[tuple[Table, Array], None]:
+            (gains, centres), weights = self._gains(rounds), draws.at(rounds)
+            table = extended(carry[0], gains, weights)[0]
+            lead = lax.stop_gradient(table[-1].max(axis=0))
+            return (table - lead[None, None], carry[1] + lead + matmul(centres, weights)), None
+
+        table = self._empty(draws.count)
+        table, shared = scan_blocks(step, (table, table[0, 0]), self.rounds)[0]
+        return shared + hard_maximum(table[-1], 0)
+
+    def _stride(self, count: int) -> int:
+        """The rounds between checkpoints: a power of two, so that blocks tend to end on one."""
+        kept = max(_CHECKPOINT_CELLS // self._empty(count).size, 1)
+        return min(1 << (-(-self.rounds // kept) - 1).bit_length(), 256)
+
+    def _back(self, table: Table, first: Index, stride: int, future: Draws) -> Table:
+        """The table of the rounds from `first` on, from that of the next checkpoint."""
+        rounds = (first // stride + 1) * stride - 1 - jnp.arange(stride, dtype=jnp.int32)
+        real, rounds = (rounds >= first) & (rounds < self.rounds), jnp.minimum(rounds, self.rounds - 1)
+        # A round of weight 0 changes nothing, since two switches in a row are no better than one.
+        return extended(table, self._gains(rounds)[0], jnp.where(real[:, None], future.at(rounds), 0))[0]
+
+    def _open(self, future: Draws) -> Walk:
+        stride, empty = self._stride(future.count), self._empty(future.count)
+        firsts = jnp.arange(0, self.rounds, stride, dtype=jnp.int32)
+        check_walk(self, len(firsts) * empty[:, :, 0].size, future.count)
+        step = jax.checkpoint(lambda table, first: (self._back(table, first, stride, future), table))
+        return self._no_past, tracing.scan(step, empty, firsts, reverse=True)[1]
+
+    def _after(self, walk: Walk, index: Index, future: Draws) -> Table:
+        """The playouts' table of the rounds after this one."""
+        stride = self._stride(future.count)
+        table = walk[1][index // stride]
+        if stride == 1:
+            return table
+        at_end = (index + 1) % stride == 0
+        return tracing.cond(at_end, lambda: table, lambda: self._back(table, index + 1, stride, future))
+
+    def _probe(self, walk: Walk, index: Index, drawn: Array, jumps: Array, future: Draws) -> tuple[Walk, Heights]:
+        (gains,), (centre,) = self._gains(index[None])
+        return walk, meet([self._after(walk, index, future)], gains, walk[0], jumps) + centre * jumps[:, None]
+
+    def _settle(self, walk: Walk, index: Index, weight: Array) -> Walk:
+        return forward(walk[0], weight * self._gains(index[None])[0][0])[0], walk[1]
+
+    def _sweep(self, walk: Walk, rounds: Rounds, jumps: Array, weights: Array, future: Draws) -> tuple[Walk, Array]:
+        def rise(later: list[Array], gains: Array, past: Past, jump: Array) -> Array:
+            up, down = meet(later, gains, past, jnp.stack([jump, -jump]))
+            return (up - down).mean() / 2
+
+        # With the past's tables at hand, one pass backwards meets each in turn, and stores none of its own.
+        gains, centres = self._gains(rounds)
+        last, pasts = tracing.scan(lambda past, now: (forward(past, now)[0], past), walk[0], weights[:, None] * gains)
+        later, drawn = self._after(walk, rounds[-1], future), future.at(rounds[::-1])
+        rises = extended(later, gains[::-1], drawn, rise, pasts[::-1], jumps[::-1])[1]
+        return (last, walk[1]), rises[::-1] + centres * jumps

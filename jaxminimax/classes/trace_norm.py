@@ -1,0 +1,194 @@
+"""Matrices of bounded trace norm, whose oracle is r times the top singular value of the matrix of weights."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxminimax import _checks as checks
+from jaxminimax._checks import ArrayInput, Scalar
+from jaxminimax.classes.oracle import Draws, Heights, Index, Oracle, Rounds, as_weights
+from jaxminimax.kernels import tracing
+from jaxminimax.kernels.blocks import matmul
+from jaxminimax.kernels.estimates import safe_sqrt
+
+Weights = Float[Array, " rounds"]
+Basis = Float[Array, "side vectors"]
+# For each playout: its weights, and its leading singular vectors on the matrix's shorter side.
+Walk = tuple[Float[Array, "playouts rounds"], Float[Array, "playouts side vectors"]]
+
+# With up to so many cells for each round, dense products are the faster.
+_DENSE = 16
+_KRYLOV = 48
+_TRACKED = 6
+# A round's basis has this many vectors, so it spans all of a side no longer than that.
+_SPAN = 2 * _TRACKED + 4
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TraceNorm(Oracle):
+    """Every expert who predicts 1/2 + W[rows[t], columns[t]], for a matrix W of trace norm at most `radius`.
+
+    Past a radius of 1/2 some members leave [0, 1]. Predictions are then clipped, the rivals are the members that stay
+    inside, and a record's regret is an upper bound on the regret to them. The game value bounds that regret if the
+    playouts are exact. For sampled ones it is unproved, and a game takes 4 by default.
+
+    A playout costs one top singular value, found iteratively, and a game a warm-started one a round for each playout.
+
+    Args:
+        rows: (T,) the row of each round, such as its user, as an int or a name.
+        columns: (T,) its column, such as its item. A cell may come more than once.
+        radius: a number that is not negative. A matrix of rank 1 with entries ±1/2 has √(rows · columns) / 2.
+
+    Example:
+        >>> jm.game_value(jm.classes.TraceNorm([0, 0, 1, 1], [0, 1, 0, 1], radius=0.5))
+        Estimate(mean=0.8536, stderr=0)
+    """
+
+    rows: ArrayInput
+    columns: ArrayInput
+    radius: Scalar
+    _shape: tuple[int, int] = field(init=False)
+    _game_playouts: ClassVar[int] = 4
+    _position_playouts: ClassVar[int] = 256
+
+    def __post_init__(self) -> None:
+        rows, columns = _as_indices("rows", self.rows), _as_indices("columns", self.columns)
+        if len(rows) != len(columns):
+            raise ValueError(f"columns has {len(columns)} entries but rows has {len(rows)}: give both for each round.")
+        shape, radius = (int(rows.max()) + 1, int(columns.max()) + 1), checks.as_nonnegative("radius", self.radius)
+        self._set(rows=jnp.asarray(rows), columns=jnp.asarray(columns), radius=radius, _shape=shape)
+
+    @property
+    def rounds(self) -> int:  # type: ignore[override]
+        """T, the number of rounds."""
+        return len(self.rows)
+
+    @property
+    def _radius(self) -> Float[Array, ""]:
+        return jnp.asarray(self.radius, self._dtype)
+
+    def best(self, weights: ArrayInput) -> Float[Array, ""]:
+        return checks.nan_unless(self._is_sound(), self._radius * _top_value(self, as_weights(self, weights)))
+
+    def _is_sound(self) -> Bool[Array, ""]:
+        return jnp.isfinite(self._radius) & (self._radius >= 0)
+
+    def _columns(self, rounds: Rounds) -> Float[Array, "block 2"]:
+        return jnp.broadcast_to(jnp.stack([0.5 - self._radius, 0.5 + self._radius])[None], (len(rounds), 2))
+
+    def _batch_size(self) -> int:
+        return min(max(2**24 // (_KRYLOV * (sum(self._shape) + self.rounds)), 1), 64)
+
+    @property
+    def _cells(self) -> tuple[Int[Array, " rounds"], Int[Array, " rounds"]]:
+        """Each round's place on the longer side of the matrix A of weights, and on the shorter."""
+        return (self.rows, self.columns) if self._shape[0] >= self._shape[1] else (self.columns, self.rows)
+
+    def _matrix(self, weights: Weights) -> "Matrix":
+        (long, short), length, side = self._cells, max(self._shape), min(self._shape)
+        if length * side <= _DENSE * self.rounds:
+            dense = jnp.zeros((length, side), weights.dtype).at[long, short].add(weights)
+            return Matrix(functools.partial(matmul, dense), functools.partial(matmul, dense.T), side)
+        return Matrix(
+            lambda basis: jax.ops.segment_sum(weights[:, None] * basis[short], long, length),
+            lambda images: jax.ops.segment_sum(weights[:, None] * images[long], short, side),
+            side,
+        )
+
+    def _open(self, future: Draws) -> Walk:
+        weights = super()._open(future)
+        leading = jax.vmap(lambda own: _leading(self._matrix(own), _TRACKED, own.dtype))
+        return weights, leading(lax.stop_gradient(weights))
+
+    def _probe(self, walk: Walk, index: Index, drawn: Array, jumps: Array, future: Draws) -> tuple[Walk, Heights]:
+        row, column = (side[index] for side in self._cells)
+
+        def track(weights: Weights, vectors: Basis) -> tuple[Basis, Array]:
+            matrix = self._matrix(weights)
+            if matrix.side <= _SPAN:
+                basis = jnp.eye(matrix.side, dtype=weights.dtype)
+            else:
+                # The cell (i, j) pulls the top vector towards e_j and Aᵀe_i. Take one step of AᵀA from all of them.
+                across = jax.nn.one_hot(column, matrix.side, dtype=weights.dtype)[:, None]
+                down = jax.nn.one_hot(row, max(self._shape), dtype=weights.dtype)[:, None]
+                seeds = jnp.concatenate([vectors, across, matrix.back(down)], axis=1)
+                basis = jnp.linalg.qr(jnp.concatenate([seeds, matrix.back(matrix.times(seeds))], axis=1))[0]
+            images = matrix.times(basis)
+            before = images[row]
+            after = before[None] + jumps[:, None] * basis[column][None]
+            others = matmul(images.T, images) - jnp.outer(before, before)
+            squares, turns = jnp.linalg.eigh(others[None] + after[:, :, None] * after[:, None])
+            return matmul(basis, turns[0, :, -vectors.shape[1] :]), safe_sqrt(squares[:, -1])
+
+        weights, jumps = lax.stop_gradient((walk[0].at[:, index].set(0), jumps))
+        vectors, tops = jax.vmap(track)(weights, walk[1])
+        return (weights, vectors), self._radius * tops.T
+
+    def _settle(self, walk: Walk, index: Index, weight: Array) -> Walk:
+        return walk[0].at[:, index].set(weight), walk[1]
+
+
+class Matrix(NamedTuple):
+    """The products with A and with Aᵀ, and the length of A's rows."""
+
+    times: Callable[[Basis], Float[Array, "long vectors"]]
+    back: Callable[[Float[Array, "long vectors"]], Basis]
+    side: int
+
+
+def _krylov(matrix: Matrix, dtype: Any) -> Basis:
+    """Orthonormal vectors that span the powers of AᵀA on one start, with zeros once nothing is new."""
+
+    def step(carry: tuple[Array, Array], number: Array) -> tuple[tuple[Array, Array], None]:
+        found, vector = carry
+        size = jnp.linalg.norm(vector)
+        for _ in range(2):  # once leaves as much rounding as signal, when little is new
+            vector = vector - matmul(matmul(found, vector), found)
+        left = jnp.linalg.norm(vector)
+        vector = jnp.where(left > 64 * jnp.finfo(dtype).eps * size, vector / jnp.maximum(left, 1e-30), 0)
+        return (found.at[number].set(vector), matrix.back(matrix.times(vector[:, None]))[:, 0]), None
+
+    # Any start will do that is not orthogonal to the top vector, so the same random one serves every call.
+    start = jax.random.normal(jax.random.key(0), (matrix.side,), dtype)
+    found = jnp.zeros((_KRYLOV, matrix.side), dtype)
+    return tracing.scan(step, (found, start), jnp.arange(_KRYLOV, dtype=jnp.int32))[0][0].T
+
+
+def _leading(matrix: Matrix, count: int, dtype: Any) -> Basis:
+    """The leading right singular vectors, the top one last. On a long side they are the best of a Krylov space."""
+    basis = jnp.eye(matrix.side, dtype=dtype) if matrix.side <= _KRYLOV else _krylov(matrix, dtype)
+    images = matrix.times(basis)
+    return matmul(basis, jnp.linalg.eigh(matmul(images.T, images))[1][:, -count:])
+
+
+@jax.jit
+def _top_value(members: TraceNorm, weights: Weights) -> Float[Array, ""]:
+    scale = lax.stop_gradient(jnp.maximum(jnp.abs(weights).max(), 1e-18))
+    # At the top vector v the value ‖Av‖ is stationary in v, so v needs no gradient.
+    vector = _leading(members._matrix(lax.stop_gradient(weights) / scale), 1, weights.dtype)
+    return scale * safe_sqrt((members._matrix(weights / scale).times(vector) ** 2).sum())
+
+
+def _as_indices(name: str, labels: Any) -> Int[np.ndarray, " rounds"]:
+    """Each label's place among the distinct labels, in their sorted order."""
+    if checks.is_traced(labels):
+        raise ValueError(f"{name} is traced, but it fixes the matrix's shape: build the class outside jit and pass it.")
+    values = np.asarray(labels)
+    if values.ndim != 1 or not len(values):
+        raise ValueError(f"{name} has shape {values.shape}: give a flat array with an int or a name for each round.")
+    if values.dtype.kind == "f":
+        whole = np.isfinite(values) & (values == values.round())
+        checks.reject_first(name, values, ~whole, "give an int or a name")
+    try:
+        return np.unique(values, return_inverse=True)[1].astype(np.int32)
+    except TypeError as error:
+        raise ValueError(
+            f"{name} mixes names with numbers or gaps: give an int, or a name, for every round."
+        ) from error

@@ -1,0 +1,1 @@
+"""The protocol of learners, late outcomes, stepping by hand, and `play`."""

@@ -1,1 +1,0 @@
-"""A file for each loss. `loss.py` lists all that the rest of the library asks of one."""

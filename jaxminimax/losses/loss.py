@@ -1,0 +1,238 @@
+"""All that the library asks of a loss, with answers that suit any convex loss of a real prediction.
+
+Methods take one round: a `column` holds every expert's prediction for it. Callers map them over rounds.
+"""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.tree_util import Partial
+from jaxtyping import Array, Bool, Float, Real
+
+from jaxminimax import _checks as checks
+from jaxminimax._checks import ArrayInput, Scalar
+from jaxminimax._pytrees import Settings
+from jaxminimax.kernels.estimates import clip_rounding
+
+Column = Real[Array, "experts ..."]  # (N,) numbers or labels, or (N, K) chances
+Prediction = Float[Array, "*classes"]
+Number = Float[Array, ""]
+PerExpert = Float[Array, " experts"]
+
+
+class Loss(Settings):
+    """The base of every loss. For your own, write `__call__` in JAX; the other methods are internal.
+
+    It must be convex in the prediction, with a slope that is monotone in the outcome, as every convex function of
+    `outcome − prediction` is. Bounds hold for outcomes between the attributes `low` and `high`, which by default are
+    the table's least and greatest predictions.
+
+    Example:
+        >>> class Huber(jm.losses.Loss):
+        ...     def __call__(self, prediction, outcome):
+        ...         miss = jnp.abs(outcome - prediction)
+        ...         return jnp.where(miss < 1, miss**2 / 2, miss - 0.5)
+        >>> float(Huber()(1.0, 4.0))
+        2.5
+    """
+
+    low: Scalar | None = None
+    high: Scalar | None = None
+    # Whether minimax plays against the loss's tangent at its own prediction, and not the loss itself.
+    linearised: ClassVar[bool] = True
+    # Whether the value of the game on `branches` is the game's own, and not only a bound on it.
+    tight: ClassVar[bool] = False
+    # The greatest rate at which exp(−rate · loss) is concave, if weighted means should use it.
+    exp_concavity: ClassVar[float | None] = None
+
+    def __call__(self, prediction: ArrayInput, outcome: ArrayInput) -> Float[Array, "..."]:
+        """The loss of each prediction on its outcome."""
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(prediction, outcome).")
+
+    # Checks
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of a prediction."""
+        return ()
+
+    @property
+    def outcome_count(self) -> int | None:
+        """How many outcomes there are, or None if they are real numbers."""
+        return None
+
+    @property
+    def outcome_mend(self) -> str:
+        """What to tell someone who gave an impossible outcome."""
+        return "give a finite number"
+
+    @property
+    def prediction_mend(self) -> str:
+        """What to tell a forecaster that made an impossible prediction."""
+        return "keep the prediction finite"
+
+    def checked(self, experts: ArrayInput) -> Any:
+        """A table in working form, with its shape checked, and its values too if they are concrete."""
+        table = checks.table_shape(experts)
+        if not checks.is_traced(table):
+            host = checks.in_working_precision(table)
+            checks.reject_first("experts", np.asarray(table), np.isinf(host), "give a finite number, or NaN for a gap")
+            if (empty := np.isnan(host).all(axis=0)).any():
+                raise ValueError(f"experts has no prediction for round {empty.argmax()}: drop that round, or fill it.")
+        return checks.as_float(table)
+
+    def for_table(self, table: Any) -> Self:
+        """The loss with whatever it leaves to the table filled in."""
+        xp: Any = jnp if checks.is_traced(table) else np
+        ends = {"low": (self.low, xp.nanmin, xp.minimum), "high": (self.high, xp.nanmax, xp.maximum)}
+        given = self.high if self.low is None else self.low
+        for name, (end, extreme, widen) in ends.items():
+            if end is None:
+                end = extreme(xp.asarray(table))
+                end = end if given is None or checks.is_traced(given) else widen(end, xp.asarray(given, end.dtype))
+            self = self._replace(**{name: end if checks.is_traced(end) else float(end)})
+        return self
+
+    def is_sound(self) -> Bool[Array, ""] | bool:
+        """Whether traced settings would have passed the constructor's checks."""
+        return self.low is None or self.high is None or jnp.asarray(self.low <= self.high)
+
+    def is_table(self, table: Array) -> Bool[Array, ""]:
+        """Whether a table, or a column of one, holds only possible predictions and gaps that can be filled."""
+        return ~jnp.isinf(table).any() & ~jnp.isnan(table).all(axis=0).any()
+
+    def are_outcomes(self, outcomes: Any) -> Any:
+        """Which outcomes are possible, for NumPy and JAX arrays alike."""
+        return abs(outcomes) < np.inf
+
+    def are_predictions(self, predictions: Array) -> Bool[Array, "..."]:
+        """Which predictions are possible, up to rounding."""
+        return jnp.isfinite(predictions)
+
+    # Columns
+
+    def awake(self, table: Array) -> Bool[Array, "experts *rounds"]:
+        """Where a table, or a column of it, has no gap."""
+        return ~jnp.isnan(table)
+
+    def filled(self, table: Array) -> Array:
+        """A table or a column in which each gap stands for the mean of its round's other experts."""
+        known = ~jnp.isnan(table)
+        present = jnp.where(known, table, 0)
+        return jnp.where(known, present, (present.sum(axis=0) / known.sum(axis=0, dtype=table.dtype))[None])
+
+    def mix(self, column: Column, weights: PerExpert) -> Prediction:
+        """The experts' mean prediction, under weights that need not sum to 1."""
+        mean = (weights * column).sum() / weights.sum()
+        return clip_rounding(mean, column.min(), column.max())
+
+    def tidy(self, prediction: Prediction) -> Prediction:
+        """A prediction without the harm that rounding may have done to it."""
+        return prediction
+
+    # Scores
+
+    def within(self, outcome: Array) -> Array:
+        """The nearest outcome for which the bounds hold."""
+        return jnp.clip(outcome, *(_like(end, outcome) for end in (self.low, self.high)))
+
+    def of_experts(self, column: Column, outcome: Number) -> PerExpert:
+        """Each expert's loss."""
+        return jax.vmap(self, (0, None))(column, outcome)
+
+    def charges(self, column: Column, outcome: Number) -> PerExpert:
+        """Each expert's loss, up to a constant, and finite."""
+        return self.of_experts(column, outcome)
+
+    def regrets(self, prediction: Prediction, column: Column, outcome: Number) -> PerExpert:
+        """How much more a prediction loses than each expert."""
+        return self(prediction, outcome) - self.of_experts(column, outcome)
+
+    def extremes(self, low: Number, high: Number) -> Float[Array, " 2"]:
+        """The two outcomes at which predictions between `low` and `high` differ most."""
+        return jnp.stack([jnp.asarray(end, low.dtype) for end in (self.low, self.high)])
+
+    def worst_regrets(self, prediction: Prediction, column: Column) -> PerExpert:
+        """The most that a prediction can lose to each expert, whatever the outcome."""
+        ends = self.extremes(jnp.minimum(column.min(), prediction), jnp.maximum(column.max(), prediction))
+        return jnp.maximum(*(self.regrets(prediction, column, end) for end in ends))
+
+    def spread(self, column: Column) -> Number:
+        """The most by which two experts' losses can differ."""
+        return jnp.ptp(self.branches(column), axis=1).max()
+
+    def distances(self, column: Column, expert: Array) -> PerExpert:
+        """The most by which each expert's loss can differ from that one's."""
+        branches = self.branches(column)
+        return jnp.abs(branches - branches[:, expert, None]).max(axis=0)
+
+    def gradient(self, prediction: Prediction, outcome: Number) -> Prediction:
+        """The loss's derivative in the prediction."""
+        return jax.grad(self)(prediction, outcome)
+
+    def tangent_regrets(self, prediction: Prediction, column: Column, outcome: Number) -> PerExpert:
+        """The regrets under the loss's tangent at the prediction, which convexity makes at least the true ones."""
+        gradient = self.gradient(prediction, outcome)
+        return (gradient[None] * (prediction[None] - column)).reshape(len(column), -1).sum(axis=1)
+
+    # Minimax
+
+    @property
+    def mixability(self) -> Scalar | None:
+        """The rate at which the aggregating algorithm's regret is at most ln N / rate, if there is one."""
+        return None
+
+    def slopes(self, column: Column) -> tuple[Number, Number]:
+        """A and B, both positive: between the experts, minus the gradient lies in [−A, B]."""
+        low, high = column.min(), column.max()
+        least, greatest = self.extremes(low, high)
+        gradients = jnp.stack([self.gradient(end, outcome) for end in (low, high) for outcome in (least, greatest)])
+        return jnp.maximum(gradients.max(), 1e-12), jnp.maximum(-gradients.min(), 1e-12)
+
+    def branches(self, column: Column) -> Float[Array, "outcomes experts"]:
+        """The experts' losses under each outcome that a minimax adversary would choose."""
+        (down, up), gaps = self.slopes(column), column - column[0]
+        return jnp.stack([down * gaps, -up * gaps])
+
+    def equalise(self, values: Float[Array, " outcomes"], column: Column) -> tuple[Prediction, Number]:
+        """The prediction with the least worst case of its loss plus `values` over the branches, and that least."""
+        down, up = self.slopes(column)
+        prediction = clip_rounding(column[0] + (values[1] - values[0]) / (down + up), column.min(), column.max())
+        return prediction, (up * values[0] + down * values[1]) / (down + up)
+
+    # The guard
+
+    def strain(self, prediction: Prediction, target: Prediction) -> Number:
+        """Moving a share θ of the way to `target` costs at most x, if θ · strain ≤ allowance(x)."""
+        return self.worst_regrets(target, prediction[None])[0]
+
+    def allowance(self, risk: Float[Array, "*block"]) -> Float[Array, "*block"]:
+        """See `strain`."""
+        return risk
+
+    def saving(self, prediction: Prediction, target: Prediction, outcome: Number) -> Partial:
+        """The loss saved as a function of that share. It holds only numbers, so that a loop over rounds is cheap."""
+        return Partial(_saving, self, prediction, target, outcome)
+
+
+def _saving(loss: Loss, prediction: Number, target: Number, outcome: Number, share: Number) -> Number:
+    return loss.regrets(prediction, part_way(prediction, target, share)[None], outcome)[0]
+
+
+def _like(end: Scalar | None, values: Array) -> Array | None:
+    return None if end is None else jnp.asarray(end, values.dtype)
+
+
+def part_way(start: Array, target: Array, share: Number) -> Array:
+    """The point a share of the way from `start` to `target`, exact at both ends."""
+    return lax.select(share < 1, start + share * (target - start), target)
+
+
+def as_floats(*values: ArrayInput) -> Sequence[Array]:
+    """Arrays of one float type, broadcast together."""
+    arrays = [jnp.asarray(checks.numeric("a prediction or outcome", value)) for value in values]
+    return jnp.broadcast_arrays(*(array.astype(checks.float_dtype(arrays[0])) for array in arrays))

@@ -1,0 +1,1 @@
+"""Playouts, positions and potentials, and the quantities that are reductions of them."""

@@ -1,0 +1,302 @@
+"""The kinds of playouts. Each turns a table into per-expert totals, a batch of playouts at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxminimax import _checks as checks
+from jaxminimax._pytrees import Settings
+from jaxminimax.kernels import coins
+from jaxminimax.kernels.blocks import BLOCK, matmul, scan_game, take
+from jaxminimax.kernels.estimates import Estimate, average
+from jaxminimax.kernels.hadamard import bucket_totals
+
+Answer = TypeVar("Answer")
+Key = PRNGKeyArray | None
+
+EXACT_LIMIT = 24
+# A number for each of so many playouts takes 4 GB.
+COUNT_LIMIT = 2**30
+# The totals of shared playouts, or their draws for a block of rounds, then take 8 GB.
+_CELL_LIMIT = 2**31
+
+
+def as_playout_count(name: str, count: Any) -> int:
+    """Check how many playouts are asked for."""
+    count = checks.as_count(name, count)
+    if count > COUNT_LIMIT:
+        raise ValueError(f"{name} is {count:,}, over the limit of {COUNT_LIMIT:,} playouts: give fewer.")
+    return count
+
+
+def check_shared(count: int, shape: tuple[int, ...]) -> None:
+    """Refuse to hold each expert's total on more playouts than memory has room for."""
+    if count > (limit := _CELL_LIMIT // max(shape[0], min(shape[1], BLOCK))):
+        raise ValueError(
+            f"playouts is {count:,}, over the limit of {limit:,} shared playouts for a table of shape {shape}: "
+            "give fewer."
+        )
+
+
+def batch_key(key: Key, batch: Array) -> PRNGKeyArray:
+    """The key of one batch of sampled playouts."""
+    return jax.random.fold_in(checks.need_key(key, "sampling playouts"), batch)
+
+
+class Playouts(Settings):
+    """`count` sequences of fair signs, in `batches` of `size`. The last batch may have some to spare."""
+
+    count: int
+    # Whether their mean is the expectation itself.
+    exact: ClassVar[bool] = False
+    # Whether they come from a key, so that new ones can be drawn.
+    sampled: ClassVar[bool] = True
+    # Whether totals are centred on the experts' mean, and not on the 1/2 of the plain formula.
+    centred: ClassVar[bool] = True
+    # Whether the second half are the first with every sign flipped. Batches then hold the first half alone.
+    mirrored: bool = False
+
+    @property
+    def independent(self) -> int:
+        """How many of them are sure to be independent, and not only in pairs."""
+        return 1
+
+    def centres(self, experts: Float[Array, "experts *rounds"]) -> Float[Array, "*rounds"]:
+        """The m_u of the maths. Any will do, and the experts' mean makes the variance small."""
+        if not self.centred:
+            return jnp.full(experts.shape[1:], 0.5, experts.dtype)
+        return matmul(jnp.full(len(experts), 1 / len(experts), experts.dtype), experts)
+
+    def is_sound(self) -> Bool[Array, ""] | bool:
+        """Whether traced fields would have passed the constructor's checks."""
+        return True
+
+    def fitted(self, rounds: int, left: int | None, key: Key) -> "Playouts":
+        """These playouts for a game with `left` of its rounds to play, which is None if traced. Raises if unfit."""
+        checks.need_key(key, "sampling playouts")
+        return self
+
+    def run(self, compute: Callable[["Playouts"], Answer], experts: Array, left: Int[Array, ""]) -> Answer:
+        """`compute` on the playouts that these come to, once the rounds `left` are known on the device."""
+        return compute(self)
+
+    def on_table(self, experts: Float[Array, "experts rounds"], weights: Float[Array, " rounds"]) -> "Playouts":
+        """The playouts that these come to on a table whose rounds have these weights."""
+        return self
+
+    def average(self, samples: Float[Array, "... playouts"], spread: Array | float = 0.0) -> Estimate:
+        """The mean of a number for each playout. A playout and its mirror count as one sample of their mean."""
+        if self.mirrored:
+            samples = samples.reshape(*samples.shape[:-1], 2, -1).mean(axis=-2)
+        return average(samples, exact=self.exact, spread=spread)
+
+    @property
+    def size(self) -> int:
+        """The playouts in a batch."""
+        return self.count
+
+    @property
+    def batches(self) -> int:
+        return -(-(self.count >> self.mirrored) // self.size)
+
+    def cpu_group(self, rounds: int) -> int:
+        """How many experts a CPU should take at a time."""
+        return 512
+
+    def signs(
+        self, key: Key, batch: Array, rounds: Int[Array, " block"], dtype: jnp.dtype
+    ) -> Float[Array, "block size"]:
+        """One batch's signs, ε = 2σ − 1, on consecutive rounds."""
+        raise NotImplementedError
+
+    def totals(
+        self, key: Key, batch: Array, experts: Array, centres: Array, weights: Float[Array, " rounds"]
+    ) -> Float[Array, "experts size"]:
+        """Σ_u ε_u · weights_u · (experts[f, u] − centres_u) for one batch. A bad prediction makes it NaN."""
+
+        def step(totals: Array, rounds: Array) -> tuple[Array, None]:
+            gains = _gains(*(take(values, rounds) for values in (experts, centres, weights)))
+            return totals + matmul(gains, self.signs(key, batch, rounds, experts.dtype)), None
+
+        zeros = jnp.zeros((len(experts), self.size), experts.dtype)
+        return scan_game(step, zeros, experts.shape[1], max(zeros.shape))[0]
+
+
+@jax.custom_jvp
+def _chances(values: Array) -> Array:
+    """The values with rounding clipped, and NaN for any that is no chance. The gradient is left alone."""
+    return jnp.where(jnp.abs(values - 0.5) <= 0.5 + 1.001 * checks.ROUNDING, jnp.clip(values, 0, 1), jnp.nan)
+
+
+_chances.defjvps(lambda tangent, *_: tangent)
+
+
+def _gains(experts: Array, centres: Array, weights: Array) -> Array:
+    # Checking here spares a second pass over the table, which would add a third to a Hadamard sum.
+    return (_chances(experts) - centres[None]) * weights[None]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Independent(Playouts):
+    """Independent playouts, in O(count · N · T).
+
+    Args:
+        count: how many.
+
+    Example:
+        >>> value = jm.game_value([[0] * 20, [1] * 20], key=jax.random.key(0), playouts=jm.Independent(4096))
+        >>> round(float(value.mean), 1)
+        1.8
+    """
+
+    count: int
+
+    def __post_init__(self) -> None:
+        self._set(count=as_playout_count("count", self.count))
+
+    @property
+    def independent(self) -> int:
+        return self.count
+
+    @property
+    def size(self) -> int:
+        return -(-self.count // -(-self.count // 2048))
+
+    def signs(self, key: Key, batch: Array, rounds: Array, dtype: jnp.dtype) -> Array:
+        return coins.fair_signs(batch_key(key, batch), rounds, self.size, dtype)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Hadamard(Playouts):
+    """Pairwise independent playouts, in O(N · (T + count · log count)).
+
+    The mean and its variance are those of independent playouts, but when under about 1,000 rounds matter
+    the error is heavy-tailed. Passing an int as `playouts` avoids that.
+
+    Args:
+        count: how many. A power of two wastes none.
+
+    Example:
+        >>> value = jm.game_value([[0] * 2000, [1] * 2000], key=jax.random.key(0), playouts=jm.Hadamard(4096))
+        >>> round(float(value.mean))
+        18
+    """
+
+    count: int
+
+    def __post_init__(self) -> None:
+        self._set(count=as_playout_count("count", self.count))
+
+    @property
+    def size(self) -> int:
+        return min(1 << ((self.count >> self.mirrored) - 1).bit_length(), 2**14)
+
+    def cpu_group(self, rounds: int) -> int:
+        # One vector register of experts keeps the largest buckets in cache.
+        return 8 * min(max(2**14 // max(rounds, self.size), 1), 16)
+
+    def _draw(self, key: Key, batch: Array, rounds: Array, dtype: jnp.dtype) -> tuple[Array, Array]:
+        drawn = coins.words(batch_key(key, batch), rounds)
+        return coins.signs_of(drawn[:, 0], dtype), (drawn[:, 1] & (self.size - 1)).astype(jnp.int32)
+
+    def signs(self, key: Key, batch: Array, rounds: Array, dtype: jnp.dtype) -> Array:
+        flips, buckets = self._draw(key, batch, rounds, dtype)
+        parities = lax.population_count(buckets[:, None] & jnp.arange(self.size, dtype=jnp.int32)[None])
+        return flips[:, None] * coins.signs_of(parities, dtype)
+
+    def totals(self, key: Key, batch: Array, experts: Array, centres: Array, weights: Array) -> Array:
+        flips, buckets = self._draw(key, batch, jnp.arange(experts.shape[1], dtype=jnp.int32), experts.dtype)
+        return bucket_totals(_gains(experts, centres, weights * flips), buckets, self.size)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Exact(Playouts):
+    """Every playout, for up to 24 remaining rounds. The standard error is 0.
+
+    Example:
+        >>> jm.game_value([[0] * 14, [1] * 14], playouts=jm.Exact())
+        Estimate(mean=1.466, stderr=0)
+    """
+
+    # The last rounds that are enumerated. More than remain only repeats each playout equally often.
+    _width: int = field(default_factory=lambda: EXACT_LIMIT, init=False)
+    exact = True
+    sampled = False
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return 2**self._width
+
+    @property
+    def size(self) -> int:
+        return min(self.count, 2**12)
+
+    def fitted(self, rounds: int, left: int | None, key: Key) -> "Exact":
+        if left is not None and left > EXACT_LIMIT:
+            raise ValueError(
+                f"playouts=Exact() takes at most {EXACT_LIMIT} remaining rounds, not {left}: "
+                "sample instead, say with playouts=4096 and a key."
+            )
+        # Two widths serve every history, so a loop over histories does not compile for each length.
+        return self._replace(_width=min(rounds, 16 if left is not None and left <= 16 else EXACT_LIMIT))
+
+    def run(self, compute: Callable[[Playouts], Answer], experts: Array, left: Array) -> Answer:
+        # They read only the last columns, so they would miss a bad value in the others.
+        return checks.nan_unless((left <= self._width) & checks.in_unit_interval(experts), compute(self))
+
+    def totals(self, key: Key, batch: Array, experts: Array, centres: Array, weights: Array) -> Array:
+        numbers = batch * self.size + jnp.arange(self.size, dtype=jnp.int32)
+        signs = coins.signs_of(numbers[None] >> jnp.arange(self._width, dtype=jnp.int32)[:, None], experts.dtype)
+        return matmul(_gains(*(values[..., -self._width :] for values in (experts, centres, weights))), signs)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Given(Playouts):
+    """The caller's own playouts, in the uncentred formula.
+
+    Args:
+        sigma: (M, T) outcomes of 0 or 1, a row per playout. Past rounds' columns are ignored.
+
+    Example:
+        >>> jm.game_value([[0, 0], [1, 1]], playouts=jm.Given([[0, 1], [1, 1]]))
+        Estimate(mean=0.5, stderr=0.5)
+    """
+
+    sigma: Any
+    sampled = False
+    centred = False
+
+    def __post_init__(self) -> None:
+        sigma = checks.numeric("sigma", self.sigma)
+        if sigma.ndim != 2 or not len(sigma):
+            raise ValueError(f"sigma has shape {sigma.shape}: give an (M, T) array, a row per playout.")
+        checks.check_binary("sigma", sigma)
+        self._set(sigma=checks.as_float(sigma, jnp.float32))
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return len(self.sigma)
+
+    def fitted(self, rounds: int, left: int | None, key: Key) -> "Given":
+        if self.sigma.shape[1] != rounds:
+            raise ValueError(
+                f"sigma has shape {self.sigma.shape} but experts has {rounds} rounds: "
+                f"give an (M, {rounds}) array, past rounds included."
+            )
+        return self
+
+    def is_sound(self) -> Array:
+        return jnp.all(checks.is_binary(self.sigma))
+
+    def signs(self, key: Key, batch: Array, rounds: Array, dtype: jnp.dtype) -> Array:
+        return 2 * take(self.sigma, rounds).T.astype(dtype) - 1
+
+
+def is_sound(playouts: Any) -> Bool[Array, ""] | bool:
+    """`Playouts.is_sound` of a `playouts` argument, which may be a count or None."""
+    return not isinstance(playouts, Playouts) or playouts.is_sound()

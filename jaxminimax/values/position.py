@@ -1,0 +1,145 @@
+"""A position: all that the past contributes to the game is one number per expert."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxminimax import _checks as checks
+from jaxminimax._checks import ArrayInput
+from jaxminimax._pytrees import Result
+from jaxminimax.game.rules import as_class, binary_table
+from jaxminimax.kernels.blocks import add_exactly, sum_rounds
+from jaxminimax.kernels.tracing import portable
+
+
+class Position(Result):
+    """The experts' losses before round `round`, with hidden rounds charged at their worst case.
+
+    Float32 totals near 500,000 move in steps of 0.03, so the losses are held relative to the leader's.
+
+    Attributes:
+        round: how many rounds have been played.
+        leader_loss: the least loss of any expert.
+        behind: (N,) how much more each expert has lost.
+    """
+
+    round: Int[Array, ""]
+    leader_loss: Float[Array, ""]
+    behind: Float[Array, " experts"]
+    _residue: Float[Array, " experts"]
+
+    @property
+    def losses(self) -> Float[Array, " experts"]:
+        """Each expert's loss, the vector c of the maths."""
+        return self.leader_loss[..., None] + self.behind
+
+
+def opening(count: int, dtype: Any) -> Position:
+    """The position before the first round."""
+    zeros: Any = np.zeros(count, dtype)
+    return Position(np.int32(0), np.zeros((), dtype), zeros, zeros)  # type: ignore[arg-type]
+
+
+def advance(before: Position, losses: Float[Array, " experts"], rounds: int = 1) -> Position:
+    """The position after `rounds` more rounds, on which the experts were charged `losses` in all."""
+    lead = lax.stop_gradient((before.behind + losses).min())
+    behind, residue = add_exactly(before.behind, before._residue, losses - lead)
+    return Position(before.round + rounds, before.leader_loss + lead, behind, residue)
+
+
+def absolute_loss(predictions: Array, outcomes: Array) -> Array:
+    """|p − y|, in a form whose gradient is right at p = y."""
+    return outcomes + predictions * (1 - 2 * outcomes)
+
+
+def charges(advice: Array, outcomes: Array, observed: Array, predictions: Array) -> Array:
+    """What a round adds to the experts' losses. Hidden outcomes must be finite, and are ignored."""
+    # max over y of |p − y| − |f − y| is |p − f|.
+    return jnp.where(observed, absolute_loss(advice, outcomes), -jnp.abs(advice - predictions))
+
+
+class Past(Result):
+    """What happened on each round, padded to the whole game. Entries that are not needed hold 0."""
+
+    rounds: Int[Array, ""]
+    outcomes: Float[Array, " rounds"]
+    observed: Bool[Array, " rounds"]
+    predictions: Float[Array, " rounds"]
+    valid: Bool[Array, ""]
+
+
+def as_past(
+    table: Any, outcomes: ArrayInput, observed: Any, predictions: Any, *, partial: bool, name: str = "outcomes"
+) -> Past:
+    """Check a game's history. Concrete ones are padded in NumPy, so that no length compiles anything."""
+    seen = checks.per_round(name, outcomes, table.shape, partial=partial)
+
+    def alongside(other: str, values: Any, default: float) -> Any:
+        vector = np.full(len(seen), default) if values is None else checks.numeric(other, values)
+        if vector.shape != seen.shape:
+            raise ValueError(f"{other} has shape {vector.shape} but {name} has {seen.shape}: give one entry each.")
+        return vector
+
+    mask, forecasts = alongside("observed", observed, 1), alongside("predictions", predictions, np.nan)
+    checks.check_binary("observed", mask)
+    if not checks.is_traced(mask):
+        hidden = np.asarray(mask) == 0
+        if predictions is None and hidden.any():
+            raise ValueError(f"predictions is missing, but round {hidden.argmax()} is hidden: pass what was predicted.")
+        if not checks.is_traced(seen):
+            checks.check_binary(name, np.where(hidden, 0, seen))
+        if not checks.is_traced(forecasts):
+            checks.check_unit_interval("predictions", np.where(hidden, forecasts, 0))
+
+    xp: Any = jnp if checks.is_traced(seen, mask, forecasts) else np
+    dtype, padding = checks.float_dtype(table), (0, table.shape[1] - len(seen))
+    seen, mask, forecasts = (xp.pad(xp.asarray(values).astype(dtype), padding) for values in (seen, mask, forecasts))
+    seen, forecasts = xp.where(mask != 0, seen, 0), xp.where(mask != 0, 0, forecasts)
+    valid = (checks.is_binary(seen) & checks.is_binary(mask) & (forecasts >= 0) & (forecasts <= 1)).all()
+    return Past(np.int32(table.shape[1] - padding[1]), seen, mask != 0, forecasts, valid)  # type: ignore[arg-type]
+
+
+@jax.jit
+@portable
+def position_after(experts: Float[Array, "experts rounds"], past: Past) -> Position:
+    """The position after a checked history."""
+
+    def terms(advice: Array, played: Array, *history: Array) -> Array:
+        return jnp.where(played, charges(advice, *history), 0)
+
+    played = jnp.arange(experts.shape[1], dtype=jnp.int32) < past.rounds
+    total, residue = sum_rounds(terms, experts, played, past.outcomes, past.observed, past.predictions)
+    lead = lax.stop_gradient(total.min())
+    behind, residue = add_exactly(total - lead, jnp.zeros_like(total), residue)
+    found = advance(Position(past.rounds, lead, behind, residue), jnp.zeros_like(total), rounds=0)
+    return checks.nan_unless(past.valid & checks.in_unit_interval(experts), found)
+
+
+def position(
+    experts: ArrayInput, outcomes: ArrayInput, *, observed: ArrayInput = None, predictions: ArrayInput = None
+) -> Position:
+    """The position after `len(outcomes)` rounds, to pass as a `history`.
+
+    Args:
+        experts: (N, T) predictions in [0, 1], or a class. With hidden rounds a class must predict only 0 and 1.
+        outcomes: (t,) outcomes of 0 or 1. Hidden ones are ignored and may be NaN.
+        observed: (t,) flags, by default all true.
+        predictions: (t,) the player's predictions, which only hidden rounds need.
+
+    Returns:
+        A `Position`, with its `round` and the experts' (N,) `losses`. Against a class it holds (T,) `weights`.
+
+    Example:
+        >>> jm.position([[0, 0, 0], [1, 1, 1]], [1, 1]).losses.tolist()
+        [2.0, 0.0]
+    """
+    if (members := as_class(experts)) is not None:
+        from jaxminimax.values import class_positions
+
+        return class_positions.position(members, outcomes, observed, predictions)  # type: ignore[return-value]
+    table = checks.as_experts(binary_table(experts, "position"))
+    return position_after(table, as_past(table, outcomes, observed, predictions, partial=True))

@@ -1,0 +1,157 @@
+"""The value and the optimal prediction of any game, where they are known."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxminimax import _checks as checks
+from jaxminimax._checks import ArrayInput, Scalar
+from jaxminimax.game import rules
+from jaxminimax.game.regret import check_outcomes, total
+from jaxminimax.game.rules import Experts, Game
+from jaxminimax.kernels.estimates import Estimate, certain
+from jaxminimax.losses.zero_one import ZeroOne
+from jaxminimax.values import bounds, class_positions, induction, methods, quantities
+from jaxminimax.values.methods import PlayoutsInput
+from jaxminimax.values.position import Position
+
+
+def game_value(
+    experts: Experts,
+    history: ArrayInput | Position = None,
+    *,
+    key: PRNGKeyArray | None = None,
+    playouts: PlayoutsInput = None,
+    temperature: Scalar | None = None,
+    mesh: Mesh | None = None,
+) -> Estimate:
+    """The worst-case regret of the best forecaster, less what it has lost on the observed rounds of `history`.
+
+    For the binary game this is the experts' Rademacher complexity. Other games have a known value if they are short,
+    under absolute, pinball and log loss, and under 0-1 loss with at most two labels a round. For the rest, and for
+    a delay, use `value_bounds`.
+
+    Args:
+        experts: (N, T) predictions in [0, 1], a `Game`, or one of `jaxminimax.classes`.
+        history: (t,) the outcomes so far, or in the binary game a `Position`. Other losses take one only if short.
+        key: needed whenever playouts are sampled.
+        playouts: None, a count, `Exact()`, `Hadamard(count)`, `Independent(count)` or `Given(sigma)`.
+        temperature: softens the maximum over experts, which raises the value by at most temperature · ln N.
+        mesh: devices to spread the playouts over. The result is the same, to rounding.
+
+    Returns:
+        An `Estimate` of one number.
+
+    Example:
+        >>> jm.game_value([[0, 0, 0], [1, 1, 1]])
+        Estimate(mean=0.75, stderr=0)
+    """
+    options: dict[str, Any] = {"key": key, "playouts": playouts, "temperature": temperature, "mesh": mesh}
+    if (members := rules.as_class(experts)) is not None:
+        return class_positions.evaluate(class_positions.value, members, history, **options)
+    if _is_binary(experts):
+        return quantities.binary_value(rules.binary_table(experts, "game_value"), history, **options)
+    playouts = methods.as_playouts(playouts)
+    if history is None and isinstance(experts.loss, ZeroOne) and not experts.delay and not induction.is_short(experts):
+        table = _two_labels(experts)
+        if not _is_refuted(table, experts):
+            return quantities.binary_value(table, **options)
+    _check_options(experts, temperature, mesh)
+    if not bounds.is_known(experts, playouts):
+        raise ValueError(
+            f"the value of this game, with {rules.describe(experts)} and {experts.rounds} rounds, is not known: "
+            "call value_bounds(game, key=key) for a bound on each side."
+        )
+    if history is None:
+        return bounds.value_bounds(experts, key=key, playouts=playouts).upper
+    return _solved(lambda value, _: value, experts, history, playouts, experts.rounds)
+
+
+def optimal_prediction(
+    experts: Experts,
+    history: ArrayInput | Position = None,
+    *,
+    key: PRNGKeyArray | None = None,
+    playouts: PlayoutsInput = None,
+    temperature: Scalar | None = None,
+    mesh: Mesh | None = None,
+) -> Estimate:
+    """The prediction for the next round that leaves the adversary indifferent.
+
+    Args:
+        experts: (N, T) predictions in [0, 1], a class, or a `Game` that is binary or short.
+        history: as for `game_value`.
+        key: needed whenever playouts are sampled.
+        playouts: as for `game_value`.
+        temperature: softens the maximum over experts.
+        mesh: devices to spread the playouts over.
+
+    Returns:
+        An `Estimate` of one number, or of (K,) chances of classes.
+
+    Example:
+        >>> jm.optimal_prediction([[0, 0, 0], [1, 1, 1]], [1])
+        Estimate(mean=0.75, stderr=0)
+    """
+    if (members := rules.as_class(experts)) is not None:
+        return class_positions.evaluate(
+            class_positions.prediction, members, history, key, playouts, temperature=temperature, mesh=mesh
+        )
+    if _is_binary(experts):
+        table = rules.binary_table(experts, "optimal_prediction")
+        return quantities.binary_prediction(
+            table, history, key=key, playouts=playouts, temperature=temperature, mesh=mesh
+        )
+    _check_options(experts, temperature, mesh)
+    history = () if history is None else history
+    return _solved(lambda _, best: best, experts, history, methods.as_playouts(playouts), experts.rounds - 1)
+
+
+def _is_binary(experts: Experts) -> bool:
+    return not isinstance(experts, Game) or (experts.is_binary and not experts.delay)
+
+
+_two_labels = jax.jit(bounds.two_labels)
+
+
+def _is_refuted(table: Array, game: Game) -> bool:
+    """Whether some round has more than two labels. Under `jit` only two classes are trusted, and a gap gives NaN."""
+    return game.loss.outcome_count != 2 if checks.is_traced(table) else bool(np.isnan(table).any())
+
+
+def _check_options(game: Game, temperature: Scalar | None, mesh: Mesh | None) -> None:
+    for name, given in (("temperature", quantities.as_temperature(temperature)), ("mesh", mesh)):
+        if given is not None:
+            raise ValueError(f"{name} suits only the binary game, not one with {rules.describe(game)}: leave it out.")
+
+
+def _solved(pick: Callable[..., Array], game: Game, history: Any, playouts: PlayoutsInput, most: int) -> Estimate:
+    if game.delay or not game.loss.tight or isinstance(history, Position) or not bounds.is_solved(game, playouts):
+        raise ValueError(
+            f"a game with {rules.describe(game)} has a known value and prediction in mid-game only if it is short, "
+            "has no delay and is given its outcomes so far: use play(Minimax(), …) and value_bounds."
+        )
+    seen = checks.per_round("history", history, game.experts.shape, partial=True)
+    if len(seen) > most:
+        raise ValueError(f"history has {len(seen)} rounds, so the game is over: pass a shorter history.")
+    check_outcomes(game, "history", seen)
+    if not checks.is_traced(seen):
+        checks.reject_first("history", np.asarray(seen), np.isnan(seen), game.loss.outcome_mend)
+    xp: Any = jnp if checks.is_traced(seen) else np
+    outcomes = xp.pad(xp.asarray(seen).astype(game.dtype), (0, game.rounds - len(seen)))
+    return certain(pick(*_after(game, outcomes, len(seen))))
+
+
+@jax.jit
+def _after(game: Game, outcomes: Array, played: Array) -> tuple[Array, Array]:
+    def losses(column: Array, outcome: Array, counts: Array) -> Array:
+        return jnp.where(counts, game.loss.of_experts(column, outcome), 0)
+
+    behind = total(game, losses, outcomes, jnp.arange(game.rounds, dtype=jnp.int32) < played)
+    valid = rules.is_valid(game) & game.loss.are_outcomes(outcomes).all()
+    return checks.nan_unless(valid, induction.solve(game, behind, played))

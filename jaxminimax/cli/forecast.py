@@ -62,13 +62,13 @@ def forecast(
 
     With --cost or --budget it sees only the labels that it buys, and ranks the experts by them.
     """
-    from jaxminimax.cli import inputs, outputs
+    from jaxminimax.cli import files
     from jaxminimax.labelling import stamps
     from jaxminimax.reports.mode import Mode
 
-    outputs.check_matplotlib(plot)
+    files.check_matplotlib(plot)
     mode, asked_to_buy = Mode(advice, live, delay, switches), cost is not None or budget is not None
-    known = inputs.read(source, replace(reader, unlabelled=True) if asked_to_buy and source else reader, live=live)
+    known = files.read(source, replace(reader, unlabelled=True) if asked_to_buy and source else reader, live=live)
     table, origin = known.table, known.origin(cost, budget, seed) if mode.can_buy else None
     terms = stamps.choose_terms(cost, budget, seed, origin.stamp if origin else None)
     mode = mode.for_table(table, terms)
@@ -76,7 +76,7 @@ def forecast(
         raise ValueError(
             f"{', '.join(source or [])} has no outcome column: name it with --outcome COLUMN, or {_how_to_buy(terms)}."
         )
-    outputs.check(known, output, plot, force=force, every_row=True)
+    files.check(known, output, plot, force=force, every_row=True)
     note(*table.notes)
     if origin and terms == origin.stamp.terms:
         command = "plan" if origin.file.is_plan else "label"
@@ -88,16 +88,16 @@ def forecast(
     if played is None:
         with progress("Compiling and playing"):
             played = _play(table, stamps.Terms(seed=terms.seed), mode)
-    outputs.save(played, output, plot)
+    files.save(played, output, plot)
     report.show(played, as_json)
 
 
 def _play(table: "Table", terms: "Terms", mode: "Mode") -> "Played":
-    from jaxminimax.reports import live, tracking, whole
+    from jaxminimax.reports import playing
 
     if mode.switches is not None:
-        return tracking.play_tracking(table, terms, mode)
-    return (live.play_live if mode.live else whole.play_whole)(table, terms, mode)
+        return playing.play_tracking(table, terms, mode)
+    return (playing.play_live if mode.live else playing.play_whole)(table, terms, mode)
 
 
 def _play_buying(
@@ -106,7 +106,7 @@ def _play_buying(
     """The game, or None if these terms would waste most of the answers and the user did not ask for them."""
     from jaxminimax.labelling.buyer import Buyer
     from jaxminimax.labelling.rounds import id_of
-    from jaxminimax.reports.bought import finish_buying
+    from jaxminimax.reports.playing import finish_buying
     from jaxminimax.tables.sheet import counted
 
     table = known.table

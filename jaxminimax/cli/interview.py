@@ -11,9 +11,9 @@ from jaxminimax.labelling.buyer import Buyer
 from jaxminimax.labelling.labels_file import LabelsFile
 from jaxminimax.labelling.picking import Picker
 from jaxminimax.labelling.stamps import Stamp, Terms
-from jaxminimax.reports.bought import finish_buying
 from jaxminimax.reports.mode import Mode
 from jaxminimax.reports.played import Played
+from jaxminimax.reports.playing import finish_buying
 from jaxminimax.tables.sheet import counted
 
 

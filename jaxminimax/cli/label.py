@@ -38,14 +38,14 @@ def label(
 
     Each answer is saved at once. Skip a row, undo, see the standings, or stop and run the same command to go on.
     """
-    from jaxminimax.cli import inputs, outputs
+    from jaxminimax.cli import files
     from jaxminimax.labelling import kinds, labels_file, stamps
     from jaxminimax.reports.mode import Mode
 
-    outputs.check_matplotlib(plot)
-    known, stored = inputs.read_with_labels(source, reader, labels, output)
+    files.check_matplotlib(plot)
+    known, stored = files.read_with_labels(source, reader, labels, output)
     kinds.check_counts_mistakes(known.table, "label")
-    outputs.check(known, output, plot, force=force, every_row=True)
+    files.check(known, output, plot, force=force, every_row=True)
     made = next((stamp for stamp in stored.stamps if stamp and not stamp.picked), None)
     terms = stamps.choose_terms(cost, budget, seed, made)
     if made and terms != made.terms:
@@ -63,8 +63,8 @@ def label(
 
         game = interview.play_live(terms, Mode(advice).for_table(known.table, terms), file)
     if game.finished:
-        outputs.check(known, output, force=force)  # hours may have passed
-        outputs.save(game, output, plot)
+        files.check(known, output, force=force)  # hours may have passed
+        files.save(game, output, plot)
     if game.finished or as_json:
         report.show(game, as_json)
     else:

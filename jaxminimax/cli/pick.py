@@ -71,16 +71,16 @@ def pick(
     """
     import numpy as np
 
-    from jaxminimax.cli import inputs, outputs
+    from jaxminimax.cli import files
     from jaxminimax.labelling import kinds, labels_file
 
-    outputs.check_matplotlib(plot)
+    files.check_matplotlib(plot)
     if labels is None:
-        known, stored = inputs.read(source, replace(reader, unlabelled=True)), None
+        known, stored = files.read(source, replace(reader, unlabelled=True)), None
     else:
-        known, stored = inputs.read_with_labels(source, reader, labels, output)
+        known, stored = files.read_with_labels(source, reader, labels, output)
     kinds.check_counts_mistakes(known.table, "pick")
-    outputs.check(known, output, plot, force=force)
+    files.check(known, output, plot, force=force)
     is_backtest = not np.isnan(known.bare.outcomes).any()
     if labels is None and output is None and np.isnan(known.table.outcomes).all():
         raise ValueError("pick needs a file to keep your answers in: pass --labels FILE, such as labels.csv.")
@@ -130,7 +130,7 @@ def _go_on(picker: "Picker", file: "LabelsFile | None", batch: int | None, outpu
 
 
 def _write_batch(picker: "Picker", size: int, output: str, *, keeps_labels: bool) -> None:
-    from jaxminimax.cli import outputs
+    from jaxminimax.cli import files
     from jaxminimax.labelling import batches
 
     waiting = len(picker.search.pending)
@@ -140,7 +140,7 @@ def _write_batch(picker: "Picker", size: int, output: str, *, keeps_labels: bool
     frame = batches.batch(picker.known, rows, [picker.stamp()] * len(rows))
     if waiting:
         note("These are the rows of the last batch that have no answer. New ones are drawn once they all have one.")
-    outputs.write_batch(frame, output, picker.known)
+    files.write_batch(frame, output, picker.known)
     note(
         f"Fill in the column {frame.columns[-1]!r} with {picker.known.words.spelled()}, then run pick again with "
         f"--outcomes {output}{'' if keeps_labels else ' added'} and a new name for --output."
@@ -149,7 +149,7 @@ def _write_batch(picker: "Picker", size: int, output: str, *, keeps_labels: bool
 
 def _draw(search: "Search", known: "Answered", plot: str) -> None:
     import jaxminimax as jm
-    from jaxminimax.cli import outputs
+    from jaxminimax.cli import files
 
-    outputs.draw(plot, known.table, lambda ax: jm.plot.selection(search, names=known.table.names, ax=ax))
+    files.draw(plot, known.table, lambda ax: jm.plot.selection(search, names=known.table.names, ax=ax))
     note(f"Drew the candidates in {plot}.")

@@ -24,14 +24,14 @@ def plan(
 
     Fill that in, and pass the file to forecast as --outcomes. For more labels, pass it here with a larger budget.
     """
-    from jaxminimax.cli import inputs, outputs
+    from jaxminimax.cli import files
     from jaxminimax.labelling import batches, kinds
     from jaxminimax.labelling.stamps import Stamp, Terms
 
-    known = inputs.read(source, replace(reader, unlabelled=True))
+    known = files.read(source, replace(reader, unlabelled=True))
     table, earlier = known.table, known.origin()
     kinds.check_counts_mistakes(table, "plan")
-    outputs.check(known, output, force=force)
+    files.check(known, output, force=force)
     note(*table.notes)
 
     import numpy as np
@@ -51,7 +51,7 @@ def plan(
     )
     if carried := int(np.count_nonzero(~np.isnan(table.outcomes[rows]))):
         note(f"The batch carries the known answer for {carried:,} of them, which leaves {len(rows) - carried:,}.")
-    outputs.write_batch(frame, output, known)
+    files.write_batch(frame, output, known)
     if rows:
         note(
             f"Fill in the column {frame.columns[-1]!r} with {known.words.spelled()}, then run forecast on this table"

@@ -2,15 +2,13 @@
 
 import math
 
-from jaxminimax.cli import guarantee
 from jaxminimax.cli.terminal import figure, say, show_json, show_table, significant, with_error
 from jaxminimax.labelling import kinds
 from jaxminimax.labelling.buyer import unspent
 from jaxminimax.labelling.rounds import id_of
-from jaxminimax.reports import fairness
-from jaxminimax.reports.fields import Fields, fields
+from jaxminimax.reports.fields import Fields, fields, gives_probabilities, rounded_best, uneven_coverage
+from jaxminimax.reports.mode import units_of
 from jaxminimax.reports.played import Played
-from jaxminimax.reports.units import units_of
 from jaxminimax.tables import Table
 from jaxminimax.tables.sheet import counted
 
@@ -24,14 +22,14 @@ def show(played: Played, as_json: bool) -> None:
         show_json(found)
         return
     say(f"{counted(found['experts'], 'expert')}, {counted(found['rounds'], 'round')}.")
-    for paragraph in _forecasts(played, found), _answer(played, found), guarantee.sentences(played, found):
+    for paragraph in _forecasts(played, found), _answer(played, found), sentences(played, found):
         _say_apart(paragraph)
     shown = _show_forecasters(played, found)
     if found["standings"]:
         if not shown:
             print()
         _show_standings(found)
-    _say_apart([*_cautions(played, found), *guarantee.small_print(played, found)], not (shown or found["standings"]))
+    _say_apart([*_cautions(played, found), *small_print(played, found)], not (shown or found["standings"]))
 
 
 def show_standings(played: Played) -> None:
@@ -89,7 +87,7 @@ def _answer(played: Played, found: Fields) -> list[str]:
     known, blank = score["rounds"], found["rounds"] - score["rounds"]
     if not known:
         return ["No outcome is known, so there is no score yet.", *_purchase(played, found)]
-    ours, best, plain = (guarantee.scored(played, found, score[who]) for who in ("ours", "best_expert", "plain"))
+    ours, best, plain = (scored(played, found, score[who]) for who in ("ours", "best_expert", "plain"))
     who = f"The best expert in hindsight, {tied[0]}, has {best}"
     if len(tied) > 1:
         names = [*tied[:_NAMED], *([counted(len(tied) - _NAMED, "other")] if len(tied) > _NAMED else [])]
@@ -102,8 +100,8 @@ def _answer(played: Played, found: Fields) -> list[str]:
         f"{who}, and the plain {_plain_name(table)} of {among} has {plain}.",
     ]
     if played.sequence_loss is not None:
-        reached = guarantee.scored(played, found, units_of(table).of(played.sequence_loss, known))
-        said.append(f"The best sequence of experts with {guarantee.switches(played)} has {reached}.")
+        reached = scored(played, found, units_of(table).of(played.sequence_loss, known))
+        said.append(f"The best sequence of experts with {switches(played)} has {reached}.")
     if blank and not played.terms.buys and not played.mode.live:
         said.append(f"{blank:,} of the outcomes are blank, and --output gives a best guess for each.")
     return said + _purchase(played, found)
@@ -141,7 +139,7 @@ def _show_forecasters(played: Played, found: Fields) -> bool:
             | everyone
         )
     rows = [
-        [name, guarantee.scored(played, found, units.of(scores["loss"], rounds))]
+        [name, scored(played, found, units.of(scores["loss"], rounds))]
         + [f"{scores[key]:,}" if key == "labels" else figure(scores[key]) for key in keys]
         for name, scores in everyone.items()
     ]
@@ -156,7 +154,7 @@ def _capital(words: str) -> str:
 def _cautions(played: Played, found: Fields) -> list[str]:
     """What a reader could take for more than it is."""
     table, said = played.table, []
-    if coverage := fairness.uneven_coverage(table):
+    if coverage := uneven_coverage(table):
         gap = (
             "as wrong"
             if table.experts.dtype.kind == "i"
@@ -168,14 +166,14 @@ def _cautions(played: Played, found: Fields) -> list[str]:
             f"Coverage is uneven: experts answered from {coverage[0]:,} to {coverage[1]:,} rounds, and a gap counts "
             f"{gap}, so coverage may decide who is best more than skill does."
         )
-    if fairness.gives_probabilities(table):
+    if gives_probabilities(table):
         said.append(
             "These experts give probabilities, and each is scored as if it drew its answers by them."
             if found["score"]["rounds"]
             else "These experts give probabilities."
         )
         if found["score"]["rounds"]:
-            said.append(f"Always giving its likeliest answer, the best would have {fairness.rounded_best(table):.2%}.")
+            said.append(f"Always giving its likeliest answer, the best would have {rounded_best(table):.2%}.")
         said.append("A forecast here is the chance of giving an answer, not a probability of the outcome.")
         said.append("For probabilities, pass --loss brier or --loss log.")
     if found["best_loss"] == math.inf:
@@ -205,3 +203,84 @@ def _show_standings(found: Fields) -> None:
         for expert in (running if len(running) > 1 else found["standings"][:2])[:SHOWN]
     ]
     show_table(["Expert", "Estimated loss behind", "Unseen", "In the running"], rows)
+
+
+def scored(played: Played, found: Fields, score: float) -> str:
+    """A score, with digits enough to tell ours from the best expert's and the plain mean's."""
+    if kinds.counts_mistakes(played.table):
+        return f"{score:.2%}"
+    scores = {found["score"][who] for who in ("ours", "best_expert", "plain")}
+    enough = (digits for digits in (4, 5, 6) if len({significant(each, digits) for each in scores}) == len(scores))
+    return significant(score, next(enough, 4))
+
+
+def switches(played: Played) -> str:
+    count = played.mode.switches
+    return f"at most {count:,} {'switch' if count == 1 else 'switches'}"
+
+
+def sentences(played: Played, found: Fields) -> list[str]:
+    """What was promised and what came of it, then whatever has been added to the bound."""
+    table, regret, said = played.table, found["regret"], []
+    rival = "the best expert" if played.sequence_loss is None else "that sequence"
+    mistakes = kinds.counts_mistakes(table)
+    meaning = f"our mistakes less those of {rival}" if mistakes else f"our {units_of(table).total} less {rival}'s"
+    worst = f"at most {figure(found['certified_regret'])}"
+    if played.mode.live and not found["labels"]:
+        return []
+    if found["bound"] is None:
+        return [f"Guarantee: whatever the blank outcomes are, our regret ({meaning}) is {worst}, the certified regret."]
+    costs = f" plus label costs ({found['cost']:g} a label)" if found["cost"] else ""
+    # Under a 0-1 loss an answer is drawn by its chance, and long games are played on sampled futures.
+    bound = figure(found["bound"]) + (" in expectation" if mistakes else "")
+    here = f", and here it is {figure(found['total'])}" if math.isfinite(found["total"]) else ""
+    outcomes = "these outcomes" if found["outside_range"] else "any outcomes"
+    if played.span and not found["outside_range"]:
+        outcomes += f" from {significant(played.span[0])} to {significant(played.span[1])}"
+    if played.mode.live:
+        outcomes = "the rounds so far" if table.loss == "square" else "any outcomes of the rounds so far"
+    said.append(f"Guarantee: on {outcomes}, our regret ({meaning}){costs} is at most {bound}{here}.")
+    if found["cost"] is not None:
+        said.append("That is proved for a fixed rate of queries, and only measured for this adaptive one.")
+    if found["outside_range"] and played.span:
+        low, high = map(significant, played.span)
+        said.append(
+            f"The bound includes {figure(found['outside_range_adds'])} for "
+            f"{counted(found['outside_range'], 'outcome')} outside the experts' range of {low} to {high}."
+        )
+    if found["unanswered"]:
+        said.append(
+            f"The bound includes {figure(found['unanswered_adds'])} for {counted(found['unanswered'], 'wanted row')} "
+            "with no answer: each is counted at its worst, for all the rows that it stands for."
+        )
+    if played.hidden and math.isnan(regret):
+        said.append(
+            f"The regret here is unknown. Whatever the unseen outcomes are, it is {worst}, the certified regret."
+        )
+    elif not played.hidden and not played.mode.live and found["labels"] < found["rounds"]:
+        said.append("It covers the rounds with an outcome. The others have the adviser's forecast, with no guard.")
+    return said
+
+
+def small_print(played: Played, found: Fields) -> list[str]:
+    """How the bound compares with what is possible, and what it assumes."""
+    said, units, rounds = [], units_of(played.table), found["score"]["rounds"]
+    if found["bound"] is not None and math.isfinite(found["regret"]) and not played.terms.buys:
+        worst = max(units.of(found["loss"] - found["regret"] + found["bound"], rounds), 0)
+        said.append(f"With a regret as large as the bound, our {units.score} would be {scored(played, found, worst)}.")
+    if found["game_value_lower"] is not None:
+        known = found["game_value"] is not None
+        lower, upper = (
+            with_error(found[name], found[f"{name}_stderr"]) for name in ("game_value_lower", "game_value_upper")
+        )
+        value = upper if known else f"between {lower} and {upper}" if found["game_value_lower"] else f"at most {upper}"
+        seeing = " even with every outcome seen" if played.hidden else ""
+        said.append(f"The least regret that any forecaster can guarantee{seeing}, the game value, is {value}.")
+    if found["hedge_bound"] is not None:
+        said.append(f"On this table Hedge has a smaller bound than ours: {figure(found['hedge_bound'])}.")
+    if found["bound"] is not None and found["bound_stderr"]:
+        said.append(
+            f"Our bound, {with_error(found['bound'], found['bound_stderr'])}, is for outcomes that are fixed in "
+            "advance, and one run may exceed it."
+        )
+    return said

@@ -47,11 +47,11 @@ def teach(
     force: Force = False,
 ) -> None:
     """List the few rows that tell one model from all the others."""
-    from jaxminimax.cli import inputs, lessons, outputs
+    from jaxminimax.cli import files, lessons
 
-    known = inputs.read(source, replace(reader, unlabelled=True))
+    known = files.read(source, replace(reader, unlabelled=True))
     table = known.table
-    outputs.check(known, output, force=force)
+    files.check(known, output, force=force)
     index = lessons.find_target(table, target)
     hypotheses, rounded = lessons.as_hypotheses(table, threshold)
     outcomes, scored = lessons.scoring(table, tolerance)
@@ -78,5 +78,5 @@ def teach(
             flagged = re.sub(keyword, lambda found: f"--{found[1].replace('_', '-')}{' ' * bool(found[2])}", str(error))
             raise ValueError(" ".join(flagged.split())) from error
     if output is not None:
-        outputs.write(lessons.as_frame(table, lesson), output, table)
+        files.write(lessons.as_frame(table, lesson), output, table)
     lessons.show(table, lesson, variants, as_json)

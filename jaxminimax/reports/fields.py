@@ -3,14 +3,17 @@
 import math
 from typing import Any
 
+import jax
 import numpy as np
+import pandas as pd
+from jaxtyping import Float
 
 import jaxminimax as jm
+from jaxminimax.labelling import kinds
 from jaxminimax.labelling.rounds import id_of
-from jaxminimax.reports.fairness import gives_probabilities
-from jaxminimax.reports.played import Played
-from jaxminimax.reports.scores import Score, shortest, tied_for_least
-from jaxminimax.reports.units import units_of
+from jaxminimax.reports.mode import units_of
+from jaxminimax.reports.played import Played, Score, game_of, part_of, shortest, tied_for_least
+from jaxminimax.tables import Table
 
 Fields = dict[str, Any]
 
@@ -107,3 +110,81 @@ def _open_forecasts(played: Played) -> list[Fields]:
         forecast = dict(zip(table.class_names, map(shortest, said), strict=True)) if said.ndim else shortest(said)
         found.append({"id": id_of(table, row), "prediction": forecast, "final": bool(played.settled[row])})
     return found
+
+
+def columns(played: Played) -> dict[str, Any]:
+    """By name, in order. `labelling.overwriting` must know them, to tell an untouched file."""
+    table, decisions = played.table, played.results.decisions
+    found: dict[str, Any] = {"prediction": decisions.prediction}
+    if decisions.prediction.ndim == 2:
+        found = {"prediction": as_outcomes(table, decisions.prediction.argmax(axis=1))}
+        found |= {f"prediction_{name}": decisions.prediction[:, k] for k, name in enumerate(table.class_names)}
+    found |= {
+        "queried": decisions.queried.astype(int),
+        "query_probability": decisions.query_probability,
+        "outcome": as_outcomes(table, table.outcomes),
+    }
+    if played.settled is not None:
+        return found | {"final": played.settled.astype(int)}
+    if np.isnan(table.outcomes).any():
+        found["best_guess"] = as_outcomes(table, best_guesses(table, played.mode.adviser))
+    return found
+
+
+def as_outcomes(table: Table, values: np.ndarray) -> Any:
+    """Real numbers, 0 and 1, or the names of classes. NaN is blank."""
+    if not table.class_names:
+        return values
+    if table.experts.ndim == 2 and table.experts.dtype.kind == "f":
+        return pd.array(values, "Int64")
+    return pd.array([None if np.isnan(value) else table.class_names[int(value)] for value in values], "string")
+
+
+def best_guesses(table: Table, adviser: jm.Adviser) -> Float[np.ndarray, " rounds"]:
+    """Each known outcome, and for the others what the adviser says once it has learned from all of those."""
+    blank = np.isnan(table.outcomes)
+    order, guesses = np.argsort(blank, kind="stable"), table.outcomes.copy()
+    advice = jm.advise(adviser, part_of(game_of(table), order), table.outcomes[order], observed=~blank[order])
+    said = np.asarray(advice.predictions)[blank[order]]
+    # The shortest digits of a float32, which the float64 column would otherwise lengthen.
+    guesses[blank] = said.argmax(axis=1) if said.ndim == 2 else said > 0.5 if table.class_names else said.astype(str)
+    return guesses
+
+
+def scored(played: Played) -> tuple[jm.Record, jm.Game, Float[np.ndarray, " rounds"]]:
+    """The record, the game and the outcomes of the rounds that the regret is over."""
+    table, (loss, regret, certified, labels) = played.table, played.results.ours
+    known = ~np.isnan(table.outcomes)
+    kept = known | (played.hidden or not known.any())
+    own = jax.tree.map(lambda values: values[kept], played.results.decisions)
+    record = jm.Record(own.prediction, own.queried, own.query_probability, *np.array([loss, regret, certified, labels]))
+    return record, part_of(game_of(table), kept), table.outcomes[kept]
+
+
+def gives_probabilities(table: Table) -> bool:
+    """Whether experts give chances, and are yet scored by their mistakes."""
+    if not kinds.counts_mistakes(table) or table.experts.dtype.kind == "i":
+        return False
+    # What fills a gap is no expert's own chance, nor is the half that splits a vote.
+    own = table.experts if table.gaps is None else table.experts[~table.gaps]
+    return bool((2 * own % 1 > 0).any())
+
+
+def rounded_best(table: Table) -> float:
+    """The best accuracy on the known rounds if experts answer their likeliest class, with a tie shared."""
+    known, best = ~np.isnan(table.outcomes), 0.0
+    truth = table.outcomes[known].astype(int)
+    for own in table.experts:
+        chances = own[known] if own.ndim == 2 else np.stack([1 - own[known], own[known]], axis=1)
+        likeliest = np.nan_to_num(chances) == np.nan_to_num(chances).max(axis=1, keepdims=True)
+        best = max(best, float(np.mean(likeliest[np.arange(len(truth)), truth] / likeliest.sum(axis=1))))
+    return best
+
+
+def uneven_coverage(table: Table) -> tuple[int, int] | None:
+    """The fewest and the most known rounds that any expert answered, if they differ by over a tenth."""
+    if table.gaps is None:
+        return None
+    answered = np.count_nonzero(~table.gaps[:, ~np.isnan(table.outcomes)], axis=1)
+    fewest, most = int(answered.min()), int(answered.max())
+    return (fewest, most) if fewest < 0.9 * most else None

@@ -3,20 +3,23 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 import jaxminimax as jm
+from jaxminimax.advisers import votes
 from jaxminimax.engine.play import all_decisions
+from jaxminimax.engine.protocol import Decision
 from jaxminimax.game import padding, rules
+from jaxminimax.game.regret import total
+from jaxminimax.game.rules import Game
 from jaxminimax.labelling.stamps import Terms
-from jaxminimax.reports import scores
 from jaxminimax.reports.mode import Mode
 from jaxminimax.reports.programs import Start
-from jaxminimax.reports.scores import Score, Scorer
 from jaxminimax.tables import Table
 
 
@@ -93,7 +96,7 @@ class Field:
         forecasters = [rivals[name] for name in self._names]
         if forecasters:
             self._rivals = start(decisions_of, forecasters, *long_enough(forecasters, game, table.outcomes), key)
-        self._plain, self._experts = start(scores.plain, self._scorer.game), start(*self._scorer.call())
+        self._plain, self._experts = start(plain, self._scorer.game), start(*self._scorer.call())
 
     def beside(self, ours: jm.Decision) -> Results:
         """The results, given our decisions."""
@@ -115,3 +118,72 @@ def game_of(table: Table, delay: int = 0) -> jm.Game:
 def part_of(game: jm.Game, rounds: np.ndarray) -> jm.Game:
     """The game on some of its rounds, in their order."""
     return game._replace(experts=jax.device_put(np.asarray(game.experts)[:, rounds]))
+
+
+class Score(NamedTuple):
+    """`loss` and `regret` are over the known rounds, and `certified_regret` counts each unqueried one at its worst."""
+
+    loss: float
+    regret: float
+    certified_regret: float
+    labels: int
+
+
+class Scorer:
+    """Scores decisions on one table, all by one program."""
+
+    def __init__(self, game: Game, outcomes: Float[np.ndarray, " rounds"]) -> None:
+        self.game, self.rounds = padding.padded(game._replace(delay=0)), game.rounds
+        known = ~np.isnan(outcomes)
+        self._outcomes = self._long(np.where(known, outcomes, 0).astype(game.dtype)), self._long(known)
+
+    def _long(self, values: np.ndarray) -> Array:
+        return padding.lengthened(values[: self.rounds], self.game.rounds)
+
+    def call(self, decisions: Decision | None = None) -> tuple:
+        """The program and its arguments. It gives the experts' totals first, and those need no decisions."""
+        if decisions is None:
+            blank = np.zeros((self.rounds, *self.game.loss.shape), self.game.dtype)
+            decisions = Decision(blank, queried=np.zeros(self.rounds, bool))
+        return _totals, self.game, self._long(decisions.prediction), self._long(decisions.queried), *self._outcomes
+
+    def score(self, decisions: Decision, totals: np.ndarray) -> Score:
+        """What that call's result comes to."""
+        _, own, regrets, worst = totals
+        labels = int(decisions.queried[: self.rounds].sum())
+        rounding = np.finfo(own.dtype).eps * own[0]
+        regret, certified = (0.0 if abs(each.max()) < rounding else each.max() for each in (regrets, worst))
+        return Score(shortest(own[0]), shortest(regret), shortest(certified), labels)
+
+
+def shortest(value: object) -> float:
+    """A float32 without the digits that widening would invent."""
+    return float(str(np.asarray(value)))
+
+
+@jax.jit
+def _totals(game: Game, *per_round: Array) -> Float[Array, "4 experts"]:
+    def terms(column: Array, prediction: Array, queried: Array, outcome: Array, known: Array) -> Array:
+        loss = game.loss
+        theirs, regrets = loss.of_experts(column, outcome), loss.regrets(prediction, column, outcome)
+        true = jnp.where(known, jnp.stack([theirs, jnp.full_like(theirs, loss(prediction, outcome)), regrets]), 0)
+        return jnp.concatenate([true, jnp.where(queried, regrets, loss.worst_regrets(prediction, column))[None]])
+
+    return total(game, terms, *per_round)
+
+
+@jax.jit
+def plain(game: Game) -> Float[Array, "rounds *classes"]:
+    """The mean of the experts who are awake, or under a 0-1 loss their vote, in which a tie is shared."""
+
+    def combined(column: Array, awake: Bool[Array, " experts"]) -> Array:
+        mean = game.loss.mix(column, (awake | ~awake.any()).astype(game.dtype))
+        return votes.rounded(mean) if votes.counts_mistakes(game.loss) else mean
+
+    return rules.scan_rounds(lambda _, rounds: (None, jax.vmap(combined)(*rules.columns(game, rounds))), None, game)[1]
+
+
+def tied_for_least(totals: Float[np.ndarray, " experts"], rounds: int, *, chances: bool) -> list[int]:
+    """The experts whose totals are the least, but for rounding."""
+    least, eps = float(totals.min()), float(np.finfo(totals.dtype).eps)
+    return np.flatnonzero(totals <= least + 2 * eps * (abs(least) + (rounds**0.5 if chances else 0))).tolist()

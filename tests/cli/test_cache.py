@@ -8,7 +8,7 @@ import platformdirs
 import pytest
 
 from jaxminimax.cli import cache
-from jaxminimax.reports import programs, shelf
+from jaxminimax.reports import programs
 
 SCRIPT = """
 import sys
@@ -88,7 +88,7 @@ def test_the_shelf_tells_shapes_apart_and_drops_its_oldest_programs(tmp_path, mo
         assert start(total, np.ones(2)).result() == 2
         (first,) = tmp_path.iterdir()
         os.utime(first, (0, 0))
-        monkeypatch.setattr(shelf, "MOST_BYTES", 1.5 * first.stat().st_size)
+        monkeypatch.setattr(programs, "MOST_BYTES", 1.5 * first.stat().st_size)
         assert start(total, np.ones(3)).result() == 3
     (left,) = tmp_path.iterdir()
     assert left != first

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import jaxminimax as jm
-from jaxminimax.cli import inputs
+from jaxminimax.cli import files
 from jaxminimax.cli.options import Reader
 
 
@@ -39,7 +39,7 @@ def test_the_text_leads_with_the_accuracy_and_then_gives_the_guarantee(run, fram
 
 
 def test_without_a_table_it_reads_the_example():
-    assert np.array_equal(inputs.read(None, Reader())[0].experts, jm.tables.example().experts)
+    assert np.array_equal(files.read(None, Reader())[0].experts, jm.tables.example().experts)
 
 
 def test_outputs_keep_the_ids_and_probabilities_get_a_brier_score(run, frame):

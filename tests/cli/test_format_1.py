@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxminimax.cli import inputs, outputs
+from jaxminimax.cli import files
 from jaxminimax.cli.options import Reader
 
 STORED = Path(__file__).parent / "format_1"
@@ -40,7 +40,7 @@ def test_a_file_of_format_1_is_replayed_with_the_rows_that_its_release_chose(run
 def test_a_blank_plan_of_format_1_is_replaced_and_a_filled_one_is_not(run):
     shutil.copy(STORED / "long_plan.csv", "filled.csv")
     pd.read_csv("filled.csv").assign(outcome=None).to_csv("blank.csv", index=False)
-    known = inputs.read(["pool.csv"], Reader(unlabelled=True))
-    outputs.check(known, "blank.csv", force=False)
+    known = files.read(["pool.csv"], Reader(unlabelled=True))
+    files.check(known, "blank.csv", force=False)
     with pytest.raises(ValueError, match="--force"):
-        outputs.check(known, "filled.csv", force=False)
+        files.check(known, "filled.csv", force=False)

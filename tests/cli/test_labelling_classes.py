@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxminimax as jm
-from jaxminimax.cli import inputs, outputs
+from jaxminimax.cli import files
 from jaxminimax.cli.options import Reader
 from tests.cli.people import Person
 
@@ -48,7 +48,7 @@ def test_label_resumes_after_a_class_that_no_expert_names_and_ranks_by_the_answe
     losses = frame.iloc[:, 2:6].ne(frame["outcome"], axis=0)[bought].div(out["query_probability"][bought], axis=0).sum()
     behind = {expert["name"]: expert["behind"] for expert in found["standings"]}
     assert behind == pytest.approx(dict(losses - losses.min()), abs=1e-3)
-    outputs.check(inputs.read(["pool.csv"], Reader(unlabelled=True)), "out.csv", force=False)
+    files.check(files.read(["pool.csv"], Reader(unlabelled=True)), "out.csv", force=False)
 
     saved.loc[len(saved) - 1, "outcome"] = "skip"
     saved.to_csv("labels.csv", index=False)

@@ -1,21 +1,51 @@
-"""The files that commands write. Each path is checked before any long work."""
+"""The tables that commands read, and the files that they write. Each path is checked before any long work."""
 
 import functools
 import importlib.util
 import sys
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import typer
 
+from jaxminimax import tables
 from jaxminimax.cli import terminal
-from jaxminimax.labelling import batches
+from jaxminimax.cli.options import Reader
+from jaxminimax.labelling import answers, batches, labels_file, stamped
 from jaxminimax.labelling.answers import Answered
 from jaxminimax.labelling.overwriting import may_hold_answers
 from jaxminimax.tables import Table, writer
-from jaxminimax.tables.sheet import counted
+from jaxminimax.tables.sheet import as_list, counted
+
+
+def read(source: list[str] | None, reader: Reader, *labels: stamped.Stamped, live: bool = False) -> Answered:
+    """The table, or without a source the built-in example. `labels` add to the files that the flags name."""
+    if not source:
+        if given := [name for name, value in vars(reader).items() if value != getattr(Reader, name)]:
+            raise ValueError(f"--{given[0].replace('_', '-')} needs a table: give its path, or - for standard input.")
+        return answers.added(tables.example(), [], {})
+    files, rest = stamped.sort_out(reader.outcomes, source)
+    return answers.read(source, [*files, *labels], asdict(reader) | {"outcomes": rest, "live": live}, strict=True)
+
+
+def read_with_labels(
+    source: list[str], reader: Reader, labels: str, output: str | None
+) -> tuple[Answered, stamped.Stamped]:
+    """The table with the answers of a labels file that is to be added to, and what that file holds."""
+    if "-" in (*source, *as_list(reader.outcomes)):
+        raise ValueError("your answers come from standard input: give the table and its outcomes as files.")
+    if labels.lower().endswith((".xlsx", ".parquet", ".gz")):
+        raise ValueError(f"--labels is {labels}: end it in .csv. Answers in any other file come in by --outcomes.")
+    path = writer.check_output(labels, source, (".csv", ".tsv", ".txt"))
+    if output is not None and writer.check_output(output, []) == path:
+        raise ValueError(f"--output and --labels are both {labels}: choose another name for --output.")
+    others = [name for name in as_list(reader.outcomes) if Path(name).expanduser().resolve() != path]
+    stored = labels_file.load(labels, path)
+    return read(source, replace(reader, outcomes=others or None, unlabelled=True), stored), stored
+
 
 if TYPE_CHECKING:
     from jaxminimax.reports.played import Played
@@ -78,13 +108,13 @@ def draw(plot: str, table: Table, onto: Callable[[Any], object]) -> None:
 
 def save(played: "Played", output: str | None, plot: str | None) -> None:
     """Write the forecasts and draw the regret, where asked."""
-    from jaxminimax.reports import rows
+    from jaxminimax.reports import fields
 
     table = played.table
     if output is not None:
-        write(batches.beside_ids(table, slice(None), rows.columns(played)), output, table)
+        write(batches.beside_ids(table, slice(None), fields.columns(played)), output, table)
     if plot is not None:
         from jaxminimax.plot import game as regret
 
-        draw(plot, table, lambda ax: regret(*rows.scored(played), bound=played.bound, cost=played.terms.cost, ax=ax))
+        draw(plot, table, lambda ax: regret(*fields.scored(played), bound=played.bound, cost=played.terms.cost, ax=ax))
         terminal.note(f"Drew the regret in {plot}.")

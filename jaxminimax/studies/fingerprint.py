@@ -16,8 +16,24 @@ import numpy as np
 from jaxminimax._pytrees import Settings
 
 _LIBRARIES = {"jaxminimax", "jax", *sys.stdlib_module_names}
-# Keyword-only fields that folders of release 0.1.0 list even at their default.
-_ALWAYS_LISTED = {("Minimax", "temperature"), ("LabelEfficient", "schedule")}
+# Stored folders list these fields even at their default. Any other field of a built-in class is left out there, so a
+# class can gain one without a change to its description.
+_ALWAYS_LISTED = {
+    "Minimax": ("playouts", "fresh", "temperature"),
+    "Masked": ("playouts",),
+    "Threshold": ("playouts",),
+    "Guarded": ("slack", "advice"),
+    "LabelEfficient": ("cost", "budget", "playouts", "adaptive", "schedule", "_rate"),
+    "LabelEfficientHedge": ("cost",),
+    "ModelPicker": ("beta", "follow_leader"),
+    "Game": ("delay", "_bare", "_horizon"),
+    "Square": ("low", "high"),
+    "Categorical": ("classes",),
+    "Coin": ("p",),
+    "Contrarian": ("delay",),
+    "Windows": ("count", "penalty"),
+    "RegretCurve": ("count",),
+}
 
 
 def digest(data: Any) -> str:
@@ -64,7 +80,7 @@ def describe(value: Any, parents: tuple[int, ...] = (), *, deep: bool = False) -
         return _array(value)
     if isinstance(value, Settings) or dataclasses.is_dataclass(value) or not _is_installed(type(value)):
         fields = {name: inner(each) for name, each in getattr(value, "__dict__", {}).items() if name != "_leaves"}
-        listed = sorted(fields.items() - _later_defaults(type(value)))
+        listed = sorted(fields.items() - _unlisted_defaults(type(value)))
         return f"{inner(type(value))}({', '.join(map('='.join, listed))})"
     return getattr(value, "__name__", type(value).__name__)
 
@@ -81,15 +97,12 @@ def is_built_in(value: Any) -> bool:
     return value is None or isinstance(value, plain)
 
 
-def _later_defaults(kind: type) -> set[tuple[str, str]]:
-    """The defaults of the keyword-only fields of built-in classes, so that gaining one changes no description."""
-    return {
-        (field.name, describe(field.default))
-        for owner in kind.__mro__
-        if owner.__module__.startswith("jaxminimax.") and dataclasses.is_dataclass(owner)
-        for field in dataclasses.fields(owner)
-        if field.kw_only and (owner.__name__, field.name) not in _ALWAYS_LISTED
-    }
+def _unlisted_defaults(kind: type) -> set[tuple[str, str]]:
+    """Return the fields that a description leaves out, with the texts of their defaults."""
+    owners = [owner for owner in kind.__mro__ if owner.__module__.startswith("jaxminimax.")]
+    listed = {name for owner in owners for name in _ALWAYS_LISTED.get(owner.__name__, ())}
+    fields = [field for owner in owners if dataclasses.is_dataclass(owner) for field in dataclasses.fields(owner)]
+    return {(field.name, describe(field.default)) for field in fields if field.name not in listed}
 
 
 def _array(value: Any) -> str:

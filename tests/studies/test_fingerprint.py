@@ -1,12 +1,21 @@
 import dataclasses
 import functools
+import json
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
 import jaxminimax as jm
-from jaxminimax.studies.fingerprint import describe
+from jaxminimax.game.rules import as_game
+from jaxminimax.studies.entries import label
+from jaxminimax.studies.fingerprint import describe, digest
+from jaxminimax.studies.grid import _rules
+from jaxminimax.studies.runs import table_text
+
+# Release 0.2.0 wrote these texts. Never make them again.
+STORED = json.loads((Path(__file__).parent / "release_0_2_0" / "fingerprints.json").read_text())
 
 SOURCE = """
 import jax.numpy as jnp
@@ -30,6 +39,11 @@ class Mine(jm.Forecaster):
 
 settings = (make(3), Mine(0.5))
 """
+
+
+def built(source):
+    names = set(compile(source, "", "eval").co_names) & set(jm.__all__)
+    return eval(source, {name: getattr(jm, name) for name in names})
 
 
 def settings(source):
@@ -71,45 +85,23 @@ def test_arrays_are_told_apart_by_values_and_shape_and_not_by_layout():
     assert len({describe(table), describe(table.reshape(3, 2)), describe(table + 1)}) == 3
 
 
-@pytest.mark.parametrize(
-    ("part", "text"),
-    [
-        (jm.Minimax(), "Minimax(fresh=False, playouts=None, temperature=None)"),
-        (
-            jm.Guarded(jm.Minimax(jm.Exact())),
-            "Guarded(advice=None, forecaster=Minimax(fresh=False, playouts=Exact(_width=24), temperature=None), "
-            "slack=None)",
-        ),
-        (
-            jm.Masked([1, 0], jm.Independent(4)),
-            "Masked(observed=float32[2]#434b26042aff3fb8, playouts=Independent(count=4))",
-        ),
-        (jm.Threshold(0.25), "Threshold(cost=0.25, playouts=None)"),
-        (
-            jm.LabelEfficient(0.25),
-            "LabelEfficient(adaptive=True, budget=None, cost=0.25, playouts=None, schedule=None)",
-        ),
-        (jm.baselines.Hedge(), "Hedge()"),
-        (jm.baselines.AdaHedge(), "AdaHedge()"),
-        (jm.baselines.FollowTheLeader(), "FollowTheLeader()"),
-        (jm.baselines.LabelEfficientHedge(0.25), "LabelEfficientHedge(cost=0.25)"),
-        (jm.baselines.ModelPicker(), "ModelPicker(beta=1.0, follow_leader=False)"),
-        (jm.adversaries.Coin(), "Coin(p=0.5)"),
-        (jm.adversaries.Planted(1, 0.25), "Planted(edge=0.25, expert=1)"),
-        (jm.adversaries.Fixed([1, 0]), "Fixed(outcomes=float32[2]#434b26042aff3fb8)"),
-        (jm.adversaries.Contrarian(), "Contrarian(delay=0)"),
-        (jm.studies.Windows(), "Windows(count=20, penalty=False)"),
-    ],
-    ids=lambda each: type(each).__name__,
-)
-def test_built_in_parts_keep_the_descriptions_that_release_0_1_0_stored(part, text):
-    """A field that a built-in class gains must be keyword-only, and the same as before at its default."""
-    assert describe(part) == text
+@pytest.mark.parametrize("source", STORED["parts"])
+def test_built_in_parts_keep_the_names_and_descriptions_that_folders_hold(source):
+    """A field that a built-in class gains needs a default, at which it must behave as before."""
+    part = built(source)
+    assert [label(part), describe(part), digest(describe(part, deep=True))] == STORED["parts"][source]
+
+
+@pytest.mark.parametrize("source", STORED["tables"])
+def test_tables_keep_the_rules_and_descriptions_that_folders_hold(source):
+    game = as_game(built(source))
+    scoring = None, game.experts if game.is_class else game.loss
+    assert [_rules(game), table_text(game), digest(describe(scoring, deep=True))] == STORED["tables"][source]
 
 
 def test_later_field_of_a_built_in_counts_only_away_from_its_default_and_a_users_own_always():
     def kind():
-        rate = ("rate", float, dataclasses.field(default=0.5, kw_only=True))
+        rate = ("rate", float, dataclasses.field(default=0.5))
         return dataclasses.make_dataclass("Later", [rate])
 
     built_in, own = kind(), kind()

@@ -203,3 +203,19 @@ def test_study_of_release_0_1_0_is_returned_untouched_and_gains_new_runs_but_no_
     assert played == [(0, 1), (0, 2), (2, 2)]
     pd.testing.assert_frame_equal(grown[expected.columns][:4], expected)
     assert jm.studies.load(old / "results").table.equals(grown)
+
+
+@pytest.fixture
+def release_0_2_0(tmp_path):
+    return Path(shutil.copytree(Path(__file__).parent / "release_0_2_0", tmp_path / "old"))
+
+
+def test_folder_of_release_0_2_0_opens_and_its_study_is_returned_untouched(release_0_2_0, played):
+    folder, expected = release_0_2_0 / "results", pd.read_csv(release_0_2_0 / "table.csv")
+    expected[["note", "rules"]] = expected[["note", "rules"]].fillna("")
+    before = contents(folder)
+    pd.testing.assert_frame_equal(jm.studies.load(folder).table, expected)
+    table = jm.studies.read(release_0_2_0 / "study.toml").run(folder).table
+    pd.testing.assert_frame_equal(table, expected[1:].reset_index(drop=True))
+    assert before.items() <= contents(folder).items()
+    assert not played

@@ -1,4 +1,4 @@
-"""A recurrence on one number. Each step of a loop costs a GPU launches, so there a step covers many rounds."""
+"""Recurrences over rounds. Each step of a loop costs a GPU launches, so there a step covers many rounds."""
 
 import functools
 from collections.abc import Callable
@@ -6,15 +6,65 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jax import lax
+from jaxtyping import Array, Bool, Float
 
 from jaxminimax.kernels import tracing
 from jaxminimax.kernels.devices import by_platform
 
 Step = Callable[[Float[Array, ""], Any], Float[Array, ""]]
+Attempt = Callable[[Any, Any, Any], tuple[Any, Any, Bool[Array, " window"]]]
 
+WINDOW = 1024
 # A longer stride spares launches, but its compilation grows faster than that.
 _STRIDES = (128, 16)
+
+
+def scan_or_sweep(scan: Callable[..., Any], sweep: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `sweep` on an accelerator, and `scan` on a CPU and for derivatives. Neither may close over a tracer."""
+    swept = jax.custom_jvp(lambda *own: tracing.varying(sweep(*own)))
+    swept.defjvp(functools.partial(jax.jvp, lambda *own: tracing.varying(scan(*own))))
+    return by_platform(cpu=lambda: scan(*arguments), accelerator=lambda: swept(*arguments))
+
+
+def guess_and_check(attempt: Attempt, state: Any, inputs: Any, guesses: Any, window: int = WINDOW) -> tuple[Any, Any]:
+    """Run a learner whose state depends on its own past decisions, many rounds at a time.
+
+    Given guesses of a window's decisions, the state before each of its rounds is a prefix sum, and new decisions
+    follow at once. A pass keeps the rounds up to the first that moved, and slides the window on. Every pass but the
+    first keeps at least one round, so the result is the sequential one. It has no gradient: see `scan_or_sweep`.
+
+    Args:
+        attempt: maps the state and a window's inputs and guesses to the state before each round, the new guesses, and
+            a flag for each round whose old guess may stand. No round may affect an earlier one, or its own state.
+        state: a pytree, before the first round.
+        inputs: a pytree with the rounds first. The last window sees zeros after its end.
+        guesses: the same. Any values will do. It may have leaves that `attempt` only writes.
+        window: the most rounds in a pass.
+
+    Returns:
+        The state after the last round, and every round's last new guess.
+    """
+    rounds = len(jax.tree.leaves(guesses)[0])
+    size = min(window, rounds + 1)
+    inputs, guesses = jax.tree.map(
+        lambda leaf: jnp.concatenate([leaf, jnp.zeros_like(leaf, shape=(size, *leaf.shape[1:]))]), (inputs, guesses)
+    )
+    offsets, unsigned = jnp.arange(size, dtype=jnp.int32), {"axis": 0, "allow_negative_indices": False}
+
+    def one_pass(carry: tuple[Array, Any, Any]) -> tuple[Array, Any, Any]:
+        # A start of −1 marks the first pass. After it, a window's first guess always comes from the true state.
+        (start, state, guesses), first = carry, jnp.maximum(carry[0], 0)
+        some = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, first, size, **unsigned), (inputs, guesses))
+        states, new, stands = attempt(state, *some)
+        stands |= (offsets == 0) & (start >= 0)
+        kept = jnp.minimum(jnp.where(stands, size - 1, offsets), rounds - first).min()
+        state = jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, kept, keepdims=False, **unsigned), states)
+        guesses = jax.tree.map(lambda *both: lax.dynamic_update_slice_in_dim(*both, first, **unsigned), guesses, new)
+        return first + kept, state, guesses
+
+    _, state, guesses = tracing.while_loop(lambda carry: carry[0] < rounds, one_pass, (jnp.int32(-1), state, guesses))
+    return state, jax.tree.map(lambda leaf: leaf[:rounds], guesses)
 
 
 def iterate(step: Step, first: Float[Array, ""], inputs: Any) -> tuple[Float[Array, ""], Float[Array, " rounds"]]:

@@ -1,6 +1,18 @@
 import io
 
+import numpy as np
 import pandas as pd
+
+
+def naming_classes(frame):
+    """The same experts, naming three classes. Some outcomes are a fourth class, which no expert names."""
+    random, names = np.random.RandomState(0), np.array(["Ant", "Bee", "Cat", "Yak"])
+    truth = random.randint(3, size=80)
+    said = {
+        name: (truth + (frame[name] != frame["outcome"]) * random.randint(1, 3, 80)) % 3 for name in frame.columns[2:6]
+    }
+    truth[::7] = 3
+    return frame.assign(text="words", **{name: names[labels] for name, labels in said.items()}, outcome=names[truth])
 
 
 class Person(io.StringIO):

@@ -7,21 +7,12 @@ import pytest
 import jaxminimax as jm
 from jaxminimax.cli import files
 from jaxminimax.cli.options import Reader
-from tests.cli.people import Person
-
-NAMES = np.array(["Ant", "Bee", "Cat", "Yak"])
+from tests.cli.people import Person, naming_classes
 
 
 @pytest.fixture
 def frame(frame):
-    """Some outcomes are a fourth class, which no expert names."""
-    random = np.random.RandomState(0)
-    truth = random.randint(3, size=80)
-    said = {
-        name: (truth + (frame[name] != frame["outcome"]) * random.randint(1, 3, 80)) % 3 for name in frame.columns[2:6]
-    }
-    truth[::7] = 3
-    return frame.assign(text="words", **{name: NAMES[labels] for name, labels in said.items()}, outcome=NAMES[truth])
+    return naming_classes(frame)
 
 
 def test_a_plan_lists_the_classes_and_takes_them_by_name(run, frame):

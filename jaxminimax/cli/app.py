@@ -12,9 +12,8 @@ import typer
 
 from jaxminimax.cli.cache import kept_programs
 from jaxminimax.cli.forecast import forecast
-from jaxminimax.cli.label import label
+from jaxminimax.cli.label import label, plan
 from jaxminimax.cli.pick import pick
-from jaxminimax.cli.plan import plan
 from jaxminimax.cli.study import study
 from jaxminimax.cli.teach import teach
 from jaxminimax.cli.terminal import note

@@ -14,26 +14,26 @@ import typer
 from jaxminimax import tables
 from jaxminimax.cli import terminal
 from jaxminimax.cli.options import Reader
-from jaxminimax.labelling import answers, batches, labels_file, stamped
-from jaxminimax.labelling.answers import Answered
-from jaxminimax.labelling.overwriting import may_hold_answers
-from jaxminimax.tables import Table, writer
+from jaxminimax.labelling import batches, labels_file
+from jaxminimax.labelling.batches import may_hold_answers
+from jaxminimax.tables import Table, answers, stamps, writer
+from jaxminimax.tables.answers import Answered
 from jaxminimax.tables.sheet import as_list, counted
 
 
-def read(source: list[str] | None, reader: Reader, *labels: stamped.Stamped, live: bool = False) -> Answered:
+def read(source: list[str] | None, reader: Reader, *labels: stamps.Stamped, live: bool = False) -> Answered:
     """The table, or without a source the built-in example. `labels` add to the files that the flags name."""
     if not source:
         if given := [name for name, value in vars(reader).items() if value != getattr(Reader, name)]:
             raise ValueError(f"--{given[0].replace('_', '-')} needs a table: give its path, or - for standard input.")
         return answers.added(tables.example(), [], {})
-    files, rest = stamped.sort_out(reader.outcomes, source)
+    files, rest = stamps.sort_out(reader.outcomes, source)
     return answers.read(source, [*files, *labels], asdict(reader) | {"outcomes": rest, "live": live}, strict=True)
 
 
 def read_with_labels(
     source: list[str], reader: Reader, labels: str, output: str | None
-) -> tuple[Answered, stamped.Stamped]:
+) -> tuple[Answered, stamps.Stamped]:
     """The table with the answers of a labels file that is to be added to, and what that file holds."""
     if "-" in (*source, *as_list(reader.outcomes)):
         raise ValueError("your answers come from standard input: give the table and its outcomes as files.")

@@ -22,11 +22,11 @@ from jaxminimax.cli.options import (
 from jaxminimax.cli.terminal import note, progress
 
 if TYPE_CHECKING:
-    from jaxminimax.labelling.answers import Answered, Origin
-    from jaxminimax.labelling.stamps import Terms
     from jaxminimax.reports.mode import Mode
     from jaxminimax.reports.played import Played
     from jaxminimax.tables import Table
+    from jaxminimax.tables.answers import Answered, Origin
+    from jaxminimax.tables.stamps import Terms
 
 Live = Annotated[
     bool, typer.Option("--live", help="Use only the rows so far, so that no forecast changes as the table grows.")
@@ -63,8 +63,8 @@ def forecast(
     With --cost or --budget it sees only the labels that it buys, and ranks the experts by them.
     """
     from jaxminimax.cli import files
-    from jaxminimax.labelling import stamps
     from jaxminimax.reports.mode import Mode
+    from jaxminimax.tables import stamps
 
     files.check_matplotlib(plot)
     mode, asked_to_buy = Mode(advice, live, delay, switches), cost is not None or budget is not None
@@ -105,8 +105,8 @@ def _play_buying(
 ) -> "Played | None":
     """The game, or None if these terms would waste most of the answers and the user did not ask for them."""
     from jaxminimax.labelling.buyer import Buyer
-    from jaxminimax.labelling.rounds import id_of
     from jaxminimax.reports.playing import finish_buying
+    from jaxminimax.tables.answers import id_of
     from jaxminimax.tables.sheet import counted
 
     table = known.table

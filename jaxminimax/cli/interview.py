@@ -1,20 +1,25 @@
 """Ask a person for the outcomes that a forecaster or a search wants."""
 
 import contextlib
+import difflib
 import sys
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from jaxminimax.cli import questions, report, verdict
-from jaxminimax.cli.terminal import note, progress
+from jaxminimax.cli import report, verdict
+from jaxminimax.cli.terminal import note, printable, progress
 from jaxminimax.labelling.buyer import Buyer
 from jaxminimax.labelling.labels_file import LabelsFile
 from jaxminimax.labelling.picking import Picker
-from jaxminimax.labelling.stamps import Stamp, Terms
 from jaxminimax.reports.mode import Mode
 from jaxminimax.reports.played import Played
 from jaxminimax.reports.playing import finish_buying
+from jaxminimax.tables import cells
+from jaxminimax.tables.answers import id_of
+from jaxminimax.tables.kinds import Words
 from jaxminimax.tables.sheet import counted
+from jaxminimax.tables.stamps import Stamp, Terms
 
 
 def play_live(terms: Terms, mode: Mode, file: LabelsFile) -> Played:
@@ -32,7 +37,7 @@ def play_live(terms: Terms, mode: Mode, file: LabelsFile) -> Played:
         with progress("Ranking the experts"):
             return finish_buying(file.known, buyer, mode)
 
-    with questions.sitting(file):
+    with sitting(file):
         with progress("Compiling"):
             buyer = Buyer(table, terms, mode.adviser)
         while True:
@@ -49,9 +54,9 @@ def play_live(terms: Terms, mode: Mode, file: LabelsFile) -> Played:
             answered = sum(not line.skipped for line in file.lines)
             heading = f"Round {wanted.row + 1:,} of {rounds:,} ({answered:,} answered)"
             skipping = f"This row stands for about {wanted.weight:,.1f}, so that adds {wanted.price:,.1f} to the bound."
-            if not questions.ask(file, wanted.row, heading, stamp, lambda: report.show_standings(so_far()), skipping):
+            if not ask(file, wanted.row, heading, stamp, lambda: report.show_standings(so_far()), skipping):
                 break
-    questions.take_leave(file, finished=wanted is None)
+    take_leave(file, finished=wanted is None)
     return so_far()
 
 
@@ -62,11 +67,11 @@ def search_live(picker: Picker, file: LabelsFile, batch: int | None) -> None:
     def show(most: int | None = None) -> None:
         verdict.show_standing(picker.search, file.known.table, picker.goal, most)
 
-    with questions.sitting(file):
+    with sitting(file):
         while len(rows := picker.search.ask(batch)):
             row, answered = int(rows[0]), picker.search.labels
             heading = f"Round {row + 1:,} ({answered:,} answered, {len(picker.search.pending):,} left in this batch)"
-            if not questions.ask(file, row, heading, picker.stamp(), show, skipping):
+            if not ask(file, row, heading, picker.stamp(), show, skipping):
                 break
             with progress("Weighing the candidates"):
                 picker.catch_up()
@@ -74,5 +79,84 @@ def search_live(picker: Picker, file: LabelsFile, batch: int | None) -> None:
                 note("")
                 with contextlib.redirect_stdout(sys.stderr):
                     show(report.SHOWN)
-    questions.take_leave(file, finished=not len(rows))
+    take_leave(file, finished=not len(rows))
     picker.catch_up()
+
+
+# Each command's spellings, the shortest first. A class of the same name goes before a command.
+COMMANDS = {
+    "skip": ("s", "skip", "?", ":skip"),
+    "undo": ("u", "undo", ":undo"),
+    "standings": ("t", "standings", ":standings"),
+    "stop": ("q", "quit", ":quit"),
+}
+
+
+def ask(file: LabelsFile, row: int, heading: str, stamp: Stamp, standings: Callable[[], None], skipping: str) -> bool:
+    """Ask for a row until it is answered or skipped, or the last answer is undone. False means stop.
+
+    The predictions stay hidden, so that they cannot sway the answer. `skipping` says what a skip costs.
+    """
+    table, words = file.known.table, file.known.words
+    note("", heading, f"  {table.ids.name}: {id_of(table, row)}")
+    for column in table.details:
+        for k, line in enumerate(cells.text(table.details[column].iloc[row : row + 1])[0].as_py().splitlines()):
+            note(f"    {line}" if k else f"  {column}: {line}")
+    keys = {name: next(key for key in keys if key not in words.values) for name, keys in COMMANDS.items()}
+    offers = "{skip} to skip, {undo} to undo, {standings} for the standings, {stop} to stop".format(**keys)
+    prompt = f"Outcome ({words.spelled(skip=False)}; {offers}): "
+    doubted = None
+    while True:
+        print(printable(prompt), end="", file=sys.stderr, flush=True)
+        line = sys.stdin.readline() if sys.stdin else ""
+        word = cells.word(line)
+        command = next((name for name, keys in COMMANDS.items() if word in keys and word not in words.values), None)
+        if not line or command == "stop":
+            return False
+        if word in words.values or (word == doubted and not command):
+            file.add(row, line.strip(), stamp)
+            return True
+        if command == "skip":
+            file.add(row, words.skip, stamp)
+            note(f"Skipped. {skipping}")
+            return True
+        if command == "undo":
+            undone = file.undo()
+            note(
+                f"Took back {undone.text or words.skip!r} for {id_of(table, undone.row)}."
+                if undone
+                else "There is nothing to undo."
+            )
+            return True
+        if command:
+            with contextlib.redirect_stdout(sys.stderr):  # standard output is for the final result
+                standings()
+        else:
+            doubted = word if word and not words.binary else None
+            note(_slip(line.strip(), words))
+
+
+def _slip(text: str, words: Words) -> str:
+    if words.binary or not cells.word(text):
+        return f"{text!r} is not an outcome: type {words.spelled(skip=False)}."
+    near = difflib.get_close_matches(cells.word(text), words.values, 3)
+    hint = f" Did you mean {' or '.join(words.stored(word) for word in near)}?" if near else ""
+    return f"{text!r} is not an outcome that any expert names.{hint} If it is the true class, type it again."
+
+
+@contextlib.contextmanager
+def sitting(file: LabelsFile) -> Iterator[None]:
+    """Say where the answers are if Ctrl-C ends the questions."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        take_leave(file, finished=False)
+        raise
+
+
+def take_leave(file: LabelsFile, finished: bool) -> None:
+    file.refresh()
+    skips = sum(line.skipped for line in file.lines)
+    kept = f"{file.name} holds {counted(len(file.lines) - skips, 'answer')}"
+    kept += f" and {counted(skips, 'skip')}" if skips else ""
+    note("", f"Finished. {kept}." if finished else f"Stopped. {kept}: run the same command to go on.")

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from jaxminimax.cli.terminal import say, show_json, show_table
-from jaxminimax.labelling import kinds
 from jaxminimax.labelling.batches import beside_ids
-from jaxminimax.labelling.stamps import id_texts
-from jaxminimax.tables import Table, cells
+from jaxminimax.tables import Table, cells, kinds
 from jaxminimax.tables.sheet import counted, listed
+from jaxminimax.tables.stamps import id_texts
 
 if TYPE_CHECKING:
     from jaxminimax.teaching import Lesson

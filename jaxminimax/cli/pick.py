@@ -10,10 +10,10 @@ from jaxminimax.cli.options import Force, Json, Reader, Seed, TablePath, with_re
 from jaxminimax.cli.terminal import note, progress
 
 if TYPE_CHECKING:
-    from jaxminimax.labelling.answers import Answered
     from jaxminimax.labelling.labels_file import LabelsFile
     from jaxminimax.labelling.picking import Picker
     from jaxminimax.selection import Search
+    from jaxminimax.tables.answers import Answered
 
 # Every batch in a spreadsheet is a round trip, so it is larger than one at the terminal.
 SPREADSHEET_BATCH = 50
@@ -72,7 +72,8 @@ def pick(
     import numpy as np
 
     from jaxminimax.cli import files
-    from jaxminimax.labelling import kinds, labels_file
+    from jaxminimax.labelling import labels_file
+    from jaxminimax.tables import kinds
 
     files.check_matplotlib(plot)
     if labels is None:

@@ -3,13 +3,12 @@
 import math
 
 from jaxminimax.cli.terminal import figure, say, show_json, show_table, significant, with_error
-from jaxminimax.labelling import kinds
 from jaxminimax.labelling.buyer import unspent
-from jaxminimax.labelling.rounds import id_of
 from jaxminimax.reports.fields import Fields, fields, gives_probabilities, rounded_best, uneven_coverage
 from jaxminimax.reports.mode import units_of
 from jaxminimax.reports.played import Played
-from jaxminimax.tables import Table
+from jaxminimax.tables import Table, kinds
+from jaxminimax.tables.answers import id_of
 from jaxminimax.tables.sheet import counted
 
 SHOWN = 10

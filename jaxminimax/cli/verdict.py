@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxminimax.cli.terminal import note, say, show_json, show_table
-from jaxminimax.labelling import kinds
 from jaxminimax.labelling.picking import Goal
-from jaxminimax.tables import Table
+from jaxminimax.tables import Table, kinds
 from jaxminimax.tables.sheet import counted
 
 if TYPE_CHECKING:

@@ -18,9 +18,8 @@ import jaxminimax as jm
 from jaxminimax.engine.play import score
 from jaxminimax.forecasters.guarded import DEFAULT_SHARE
 from jaxminimax.game.rules import Experts, as_game
-from jaxminimax.labelling import kinds
-from jaxminimax.labelling.stamps import Terms
-from jaxminimax.tables import Table
+from jaxminimax.tables import Table, kinds
+from jaxminimax.tables.stamps import Terms
 
 # An answer costs one block, which is played again.
 BLOCK_SIZES = (*range(256, 15, -1), *range(257, 1025))

@@ -14,12 +14,10 @@ import numpy as np
 import pandas as pd
 
 from jaxminimax import _files
-from jaxminimax.labelling import answers, rounds, stamped
-from jaxminimax.labelling.answers import Answered
-from jaxminimax.labelling.stamped import Stamped
-from jaxminimax.labelling.stamps import LABELS_COLUMN, Stamp, fingerprint, id_texts
-from jaxminimax.tables import cells, writer
+from jaxminimax.tables import answers, cells, stamps, writer
+from jaxminimax.tables.answers import Answered
 from jaxminimax.tables.sheet import counted
+from jaxminimax.tables.stamps import LABELS_COLUMN, Stamp, Stamped, fingerprint, id_texts
 
 # A layout is the separator, what each column holds, and the line break.
 _PLAIN = ",", ["id", "answer", "stamp"], "\n"
@@ -42,7 +40,7 @@ def load(name: str, path: Path) -> Stamped:
     """What the file holds, which is nothing if it is missing, empty, or was cut short in its header."""
     data = path.read_bytes() if path.exists() else b""
     has_lines = data.strip() and (b"\n" in data or b"\r" in data)
-    found = stamped.parse(name, data) if has_lines else Stamped(name)
+    found = stamps.parse(name, data) if has_lines else Stamped(name)
     if found is None or found.is_plan:
         raise _no_labels_file(name)
     found.path = str(path)
@@ -167,7 +165,7 @@ class LabelsFile:
             self._replace(fresh)
             return
         answer = file.answer_column(self.known.keywords.get("outcome"), self.known.bare.outcome)
-        roles = {rounds.id_column(file, self.known.bare, answer): "id", answer: "answer"}
+        roles = {answers.id_column(file, self.known.bare, answer): "id", answer: "answer"}
         roles[LABELS_COLUMN] = "stamp"
         data = data[: len(data) - len(file.torn)]
         header = _header(data, answer)

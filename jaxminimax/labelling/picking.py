@@ -9,11 +9,10 @@ import jax
 import numpy as np
 
 import jaxminimax as jm
-from jaxminimax.labelling import kinds
-from jaxminimax.labelling.answers import Answered
 from jaxminimax.labelling.labels_file import LabelsFile, Line
-from jaxminimax.labelling.stamps import Stamp, Terms
-from jaxminimax.tables import Table
+from jaxminimax.tables import Table, kinds
+from jaxminimax.tables.answers import Answered
+from jaxminimax.tables.stamps import Stamp, Terms
 
 
 @dataclass(frozen=True)

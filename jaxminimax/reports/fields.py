@@ -9,11 +9,10 @@ import pandas as pd
 from jaxtyping import Float
 
 import jaxminimax as jm
-from jaxminimax.labelling import kinds
-from jaxminimax.labelling.rounds import id_of
 from jaxminimax.reports.mode import units_of
 from jaxminimax.reports.played import Played, Score, game_of, part_of, shortest, tied_for_least
-from jaxminimax.tables import Table
+from jaxminimax.tables import Table, kinds
+from jaxminimax.tables.answers import id_of
 
 Fields = dict[str, Any]
 

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxminimax.labelling import kinds
-from jaxminimax.labelling.stamps import Terms
-from jaxminimax.tables import Table
+from jaxminimax.tables import Table, kinds
+from jaxminimax.tables.stamps import Terms
 
 if TYPE_CHECKING:
     from jaxminimax import Adviser

@@ -17,10 +17,10 @@ from jaxminimax.engine.protocol import Decision
 from jaxminimax.game import padding, rules
 from jaxminimax.game.regret import total
 from jaxminimax.game.rules import Game
-from jaxminimax.labelling.stamps import Terms
 from jaxminimax.reports.mode import Mode
 from jaxminimax.reports.programs import Start
 from jaxminimax.tables import Table
+from jaxminimax.tables.stamps import Terms
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,13 @@ import jaxminimax as jm
 from jaxminimax.forecasters.stream import streamed
 from jaxminimax.game import padding, rules
 from jaxminimax.game.regret import overshoot
-from jaxminimax.labelling import kinds
-from jaxminimax.labelling.answers import Answered
 from jaxminimax.labelling.buyer import Buyer, guarded_bound
-from jaxminimax.labelling.stamps import Terms
 from jaxminimax.reports.mode import Mode
 from jaxminimax.reports.played import Field, Played, decisions_of, game_of, long_enough, part_of, shortest
 from jaxminimax.reports.programs import Start, side_by_side
-from jaxminimax.tables import Table
+from jaxminimax.tables import Table, kinds
+from jaxminimax.tables.answers import Answered
+from jaxminimax.tables.stamps import Terms
 from jaxminimax.values.methods import EXACT_BY_DEFAULT
 
 

@@ -96,9 +96,9 @@ def read(
         missing_outcome=missing_outcome,
         live=live,
     )
-    from jaxminimax.labelling import answers, stamped  # which build on this module
+    from jaxminimax.tables import answers, stamps
 
-    files, outcomes = stamped.sort_out(outcomes, source)
+    files, outcomes = stamps.sort_out(outcomes, source)
     if files:
         keywords = {field.name: getattr(flags, field.name) for field in fields(flags) if field.name != "as_0_1"}
         return answers.read(source, files, keywords | {"outcomes": outcomes}, strict=False).table

@@ -8,7 +8,7 @@ import pytest
 
 import jaxminimax as jm
 from jaxminimax.labelling import buyer
-from jaxminimax.labelling.stamps import Terms
+from jaxminimax.tables.stamps import Terms
 from tests.cli.people import Person
 
 LABEL = "label pool.csv --cost 0.1 --labels labels.csv"

@@ -5,7 +5,7 @@ import pytest
 
 import jaxminimax as jm
 from jaxminimax.labelling.buyer import unspent
-from jaxminimax.labelling.stamps import Terms
+from jaxminimax.tables.stamps import Terms
 
 PLAN = "plan pool.csv --budget 30 --seed 5"
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from jaxminimax.labelling import answers, batches, labels_file
-from jaxminimax.labelling.stamps import Stamp, Terms
+from jaxminimax.labelling import batches, labels_file
+from jaxminimax.tables import answers
+from jaxminimax.tables.stamps import Stamp, Terms
 
 
 @pytest.fixture(autouse=True)

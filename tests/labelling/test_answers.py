@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxminimax import tables
-from jaxminimax.labelling import answers, stamped
-from jaxminimax.labelling.stamps import Stamp, Terms, fingerprint
+from jaxminimax.tables import answers, stamps
+from jaxminimax.tables.stamps import Stamp, Terms, fingerprint
 
 NAN = np.nan
 VOTES = pd.DataFrame({"id": list("pqrs"), "a": [1, 2, 2, 3], "b": [2, 2, 1, 1], "c": [1, 3, 2, 2]})
@@ -36,7 +36,7 @@ def format_1(pool, texts, read=tables.read, **keywords):
 
 
 def strictly(pool, source, **keywords):
-    return answers.read(pool, stamped.sort_out(source, pool)[0], keywords, strict=True).table
+    return answers.read(pool, stamps.sort_out(source, pool)[0], keywords, strict=True).table
 
 
 @pytest.mark.parametrize(

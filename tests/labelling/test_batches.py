@@ -7,7 +7,7 @@ import pytest
 
 from jaxminimax import tables
 from jaxminimax.labelling import batches
-from jaxminimax.labelling.overwriting import may_hold_answers
+from jaxminimax.labelling.batches import may_hold_answers
 
 NAMES = ["b.csv", "b.tsv.gz", "b.xlsx", "b.parquet"]
 

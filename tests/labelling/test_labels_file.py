@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxminimax import tables
-from jaxminimax.labelling.stamps import fingerprint
-from jaxminimax.labelling.words import Words
+from jaxminimax.tables.kinds import Words
+from jaxminimax.tables.stamps import fingerprint
 
 NAN = np.nan
 FILE = Path("labels.csv")

@@ -8,15 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 from jaxminimax import tables
-from jaxminimax.labelling import kinds, rounds
-from jaxminimax.labelling.meanings import meanings
-from jaxminimax.labelling.stamped import Stamped, is_piped
-from jaxminimax.labelling.stamps import Stamp, choose_terms, fingerprint
-from jaxminimax.labelling.words import Words, same_positive
-from jaxminimax.tables import Table, TableError, cells, reader
-from jaxminimax.tables.sheet import counted
+from jaxminimax.tables import Table, TableError, cells, kinds, reader
+from jaxminimax.tables.ids import named_as_id
+from jaxminimax.tables.kinds import Words, same_positive
+from jaxminimax.tables.sheet import as_list, counted, listed
+from jaxminimax.tables.stamps import Stamp, Stamped, choose_terms, fingerprint, id_texts, is_piped
 
 
 @dataclass(frozen=True)
@@ -168,8 +167,8 @@ def _check_table(file: Stamped, table: Table, source: Any, keywords: Mapping[str
     if not foreign:
         return []
     stamp = next(iter(foreign.values()))
-    if not strict and (stamp.format == 1 or not rounds.are_numbered(table)):
-        file.stamps = [stamp and replace(stamp, marks=rounds.without_row(stamp.marks)) for stamp in file.stamps]
+    if not strict and (stamp.format == 1 or not are_numbered(table)):
+        file.stamps = [stamp and replace(stamp, marks=without_row(stamp.marks)) for stamp in file.stamps]
         return [f"{file.name} was made for another table, or with other flags, so its answers go by their ids alone."]
     flags = "the table and flags that made it"
     if stamp.format > 1:
@@ -201,7 +200,7 @@ def _answers(
     column = file.answer_column(keywords.get("outcome"), table.outcome)
     texts, words = file.texts(column), Words.of(table, keywords.get("positive"))
     said = [cells.word(text) for text in texts]
-    rows = rounds.of_rows(file, table, column, np.array([bool(word) for word in said]))
+    rows = of_rows(file, table, column, np.array([bool(word) for word in said]))
     values = meanings(file, column, words, keywords, classes, notes)
     skips = [
         words.is_skip(word) or (not word and stamp is not None and "skipped" in stamp.marks)
@@ -226,5 +225,134 @@ def _contradiction(answer: Answer, others: Sequence[Answer], table: Table, keywo
     if np.isnan(table.outcomes[answer.row]):
         first = next(other for other in others if other.row == answer.row and other.given)
         where = f"the answer {first.text!r} in {'an earlier row' if first.file is answer.file else first.file.name}"
-    name = rounds.id_of(table, answer.row)
+    name = id_of(table, answer.row)
     return answer.file.sheet.error(answer.index, column, f"contradicts {where} for {name!r}: make them agree")
+
+
+def meanings(
+    file: Stamped, column: str, words: Words, keywords: Mapping[str, Any], classes: dict[str, int], notes: list[str]
+) -> dict[str, float]:
+    """The outcome for each word of a column. New classes are added to `classes`, and what was assumed to `notes`."""
+    assert file.sheet is not None
+    said = [cells.word(text) for text in file.texts(column)]
+    known = dict(words.values) | ({"0": 0, "1": 1} if file.holds_bits else {})
+    marked, gaps = (set(map(cells.word, as_list(keywords.get(name)))) for name in ("missing_outcome", "missing_value"))
+    # A mark for a missing prediction may well be an answer, and what a labels file was given is never a mark.
+    blank = {"", *(marked if marked and file.is_plan else (marked or gaps) - set(known))}
+    counts = Counter(word for word in said if word not in blank - {"-1"} and not words.is_skip(word))
+    if words.binary and words.positive is None and "-1" in set(counts) - marked and set(counts) <= {"-1", "1"}:
+        if "-1" in blank:
+            problem = "may be a class here or a missing outcome: write 0 for the class, or pass --missing-outcome -1"
+            raise file.sheet.error(said.index("-1"), column, problem)
+        known["-1"] = 0
+        notes.append(f"Read '-1' in {file.name} as 0. If it marks a missing outcome, pass --missing-outcome -1.")
+
+    new = [word for word in counts if word not in known and word not in blank]
+    for word in new:
+        if why := _problem(word, file, words):
+            raise file.sheet.error(said.index(word), column, why)
+        value = int(same_positive(word, words.positive)) if words.binary else max(classes.values()) + 1
+        known[word] = classes.setdefault(word, value)
+    if strange := [word for word in new if not (words.binary and known[word])]:
+        rows = sum(counts[word] for word in strange)
+        if file.is_plan and len(strange) > 1:
+            _check_not_all_strange(file, words, strange, rows, counts.total())
+        how = "as 0" if words.binary else "as a class that no expert names"
+        notes.append(f"Read {listed(strange)} in {file.name} {how}, in {counted(rows, 'row')}: check the spelling.")
+    return {word: math.nan if word in blank else float(known.get(word, math.nan)) for word in said}
+
+
+def _problem(word: str, file: Stamped, words: Words) -> str | None:
+    """Why a word that is none of the table's cannot be one more class."""
+    if words.binary and (words.positive is None or file.holds_bits):
+        mend = ", or say which class counts as 1 with --positive VALUE" if file.is_plan and word != "-1" else ""
+        mend += ", or pass --missing-outcome -1" * (word == "-1")
+        return f"is no outcome: write 1, 0 or {words.skip}{mend}"
+    is_mark = not any(map(str.isalnum, word)) or (word == "-1" and words.positive != "1")
+    if file.is_plan and is_mark and not same_positive(word, words.positive):
+        return f"may mark a gap: write {words.spelled()}, or pass it as --missing-outcome"
+    return None
+
+
+def _check_not_all_strange(file: Stamped, words: Words, strange: list[str], rows: int, answers: int) -> None:
+    """Answers of which most are no class of the table were given in other words than the table's."""
+    if words.binary and rows == answers and len(words.own) == 1:
+        raise TableError(f"--positive is {words.positive!r}, which {file.name} lacks: give one of {listed(strange)}.")
+    if (rows == answers or not words.binary) and 2 * rows > answers > 4:
+        raise TableError(
+            f"most answers in {file.name} are no class of the table, such as {listed(strange, 4)}: write "
+            f"{words.spelled()}. If they are classes, delete the column {file.column!r}."
+        )
+
+
+def id_of(table: Table, row: int) -> str:
+    return cells.text(table.ids.iloc[row : row + 1])[0].as_py()
+
+
+def are_numbered(table: Table) -> bool:
+    """Whether the table has no ids of its own."""
+    return str(table.ids.name).startswith("row") and id_texts(table) == [str(k + 1) for k in range(len(table.ids))]
+
+
+def without_row(marks: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in marks.items() if name != "row"}
+
+
+def id_column(file: Stamped, table: Table, answers: str) -> str | None:
+    """The column that is named as the table's ids are, or else the likeliest."""
+    assert file.sheet is not None
+    rest = [name for name in file.sheet.names if name != answers and name != file.column]
+    if found := file.sheet.find(f"{table.ids.name} in table") or file.sheet.find(str(table.ids.name)):
+        return found
+    if all(stamp and stamp.row is not None for stamp in file.stamps):
+        return None
+    return next((name for name in rest if named_as_id(name) and "Unnamed" not in name), rest[0] if rest else None)
+
+
+def of_rows(file: Stamped, table: Table, answers: str, filled: Bool[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
+    """The round of each row, by its stamp or else its id. It is −1 for a row that names none and is not filled in."""
+    assert file.sheet is not None
+    column, ids = id_column(file, table, answers), id_texts(table)
+    exact, respelled = {name: row for row, name in enumerate(ids)}, None
+    rows = np.full(len(file.stamps), -1)
+    stamped = Counter(stamp.row for stamp in file.stamps if stamp)
+    for index, (name, stamp) in enumerate(zip(file.texts(column), file.stamps, strict=True)):
+        row = stamp.row if stamp else None
+        if row is None:
+            if name not in exact and respelled is None:
+                respelled = _respellings(ids)
+            row = exact[name] if name in exact else (respelled or {}).get(_plain(name))
+            if row is None and filled[index]:
+                raise file.sheet.error(
+                    index, column or answers, "is no round of the table: write its id as it is there"
+                )
+        elif not 0 <= row < len(ids):
+            raise file.sheet.error(index, file.column, "names no row of the table: empty the cell")
+        elif column and exact.get(name, row) != row and not _could_become(ids[row], name):
+            # Either a stamp was copied to an added row, or some columns were sorted without the others.
+            if stamped[row] == 1:
+                problem = f"stands beside the stamp of {ids[row]!r}: undo any sorting of only some columns"
+                raise file.sheet.error(index, column, f"{problem}, or empty the stamp if the id is right")
+            row = exact[name]
+        rows[index] = -1 if row is None else row
+    return rows
+
+
+def _plain(name: str) -> str:
+    """One spelling for 007, 7 and 7.0, for true and TRUE, and for a date and its midnight."""
+    return cells.word(name.removeprefix("'").removesuffix(" 00:00:00").removesuffix("T00:00:00"))
+
+
+def _respellings(ids: list[str]) -> dict[str, int]:
+    """The round for each plain spelling that only one id has."""
+    plain = [_plain(name) for name in ids]
+    counts = Counter(plain)
+    return {name: row for row, name in enumerate(plain) if counts[name] == 1 and name}
+
+
+def _could_become(original: str, name: str) -> bool:
+    """Whether a spreadsheet could have turned the one id into the other. It keeps 15 digits."""
+    try:
+        return math.isclose(float(original), float(name), rel_tol=1e-14 if len(original) > 15 else 0)
+    except ValueError:
+        return _plain(original) == _plain(name)

@@ -23,6 +23,15 @@ from jaxminimax.tables import Table
 from jaxminimax.tables.stamps import Terms
 
 
+class Score(NamedTuple):
+    """`loss` and `regret` are over the known rounds, and `certified_regret` counts each unqueried one at its worst."""
+
+    loss: float
+    regret: float
+    certified_regret: float
+    labels: int
+
+
 @dataclass(frozen=True)
 class Results:
     """Our decisions in NumPy arrays, and the totals of everyone over the rounds whose outcomes are known."""
@@ -118,15 +127,6 @@ def game_of(table: Table, delay: int = 0) -> jm.Game:
 def part_of(game: jm.Game, rounds: np.ndarray) -> jm.Game:
     """The game on some of its rounds, in their order."""
     return game._replace(experts=jax.device_put(np.asarray(game.experts)[:, rounds]))
-
-
-class Score(NamedTuple):
-    """`loss` and `regret` are over the known rounds, and `certified_regret` counts each unqueried one at its worst."""
-
-    loss: float
-    regret: float
-    certified_regret: float
-    labels: int
 
 
 class Scorer:

@@ -29,7 +29,7 @@ from .forecasters.stream import Stream as Stream
 from .forecasters.threshold import Threshold as Threshold
 from .game.regret import certified_regret as certified_regret
 from .game.rules import Game as Game
-from .kernels.estimates import Estimate as Estimate
+from .kernels.reductions import Estimate as Estimate
 from .simulation.match import Simulation as Simulation
 from .simulation.simulate import simulate as simulate
 from .values.bounds import value_bounds as value_bounds
@@ -42,8 +42,8 @@ from .values.position import position as position
 from .values.profile import Profile as Profile
 from .values.profile import profile as profile
 from .values.quantities import ObservationValue as ObservationValue
-from .values.quantities import observation_value as observation_value
 from .values.values import game_value as game_value
+from .values.values import observation_value as observation_value
 from .values.values import optimal_prediction as optimal_prediction
 
 __version__: str

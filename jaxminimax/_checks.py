@@ -63,13 +63,13 @@ def as_float(values: Any, dtype: Any = None) -> Array:
     return values if values.dtype == dtype and not values.weak_type else values.astype(dtype)
 
 
-def reject_first(name: str, values: np.ndarray, bad: np.ndarray, mend: str) -> None:
+def reject_first(name: str, values: np.ndarray, bad: np.ndarray, hint: str) -> None:
     """Raise an error that names the first entry where `bad` holds, if there is one."""
     if bad.any():
         index = np.unravel_index(bad.argmax(), bad.shape)
         place = f"[{', '.join(map(str, index))}]" if index else ""
         value = float(values[index])
-        raise ValueError(f"{name}{place} is {'NaN' if np.isnan(value) else f'{value:.9g}'}: {mend}.")
+        raise ValueError(f"{name}{place} is {'NaN' if np.isnan(value) else f'{value:.9g}'}: {hint}.")
 
 
 def in_working_precision(values: Any) -> np.ndarray:
@@ -79,17 +79,17 @@ def in_working_precision(values: Any) -> np.ndarray:
 
 
 def check_unit_interval(name: str, values: Any, missing: str = "give a number in [0, 1]", gaps: bool = False) -> None:
-    """Reject concrete values outside [0, 1] by more than rounding, and NaN with the mend `missing` unless `gaps`."""
+    """Reject concrete values outside [0, 1] by more than rounding, and NaN with the hint `missing` unless `gaps`."""
     if is_traced(values) or not values.size:
         return
     host = np.asarray(values)
     if not (host.min() >= 0 and host.max() <= 1):
-        bad = ~(_near_unit_interval(host) | (gaps and np.isnan(host)))
+        bad = ~(near_unit_interval(host) | (gaps and np.isnan(host)))
         is_nan = np.isnan(host.flat[bad.argmax()])
         reject_first(name, host, bad, missing if is_nan else "rescale it to lie in [0, 1]")
 
 
-def _near_unit_interval(values: Any) -> Any:
+def near_unit_interval(values: Any) -> Any:
     # The extra thousandth lets 1.0001 itself through in any precision.
     return (values >= -1.001 * ROUNDING) & (values <= 1 + 1.001 * ROUNDING)
 
@@ -100,11 +100,11 @@ def snapped(values: Any) -> Any:
         return values
     if is_traced(values):
         frozen = jax.lax.stop_gradient(values)
-        return values + jnp.where(_near_unit_interval(frozen), jnp.clip(frozen, 0, 1) - frozen, 0)
+        return values + jnp.where(near_unit_interval(frozen), jnp.clip(frozen, 0, 1) - frozen, 0)
     host = np.asarray(values)
     if not host.size or (np.fmin.reduce(host, None) >= 0 and np.fmax.reduce(host, None) <= 1):
         return values
-    return np.where(_near_unit_interval(host), np.clip(host, 0, 1), host)
+    return np.where(near_unit_interval(host), np.clip(host, 0, 1), host)
 
 
 def check_binary(name: str, values: Any, *, allow_nan: bool = False) -> None:
@@ -194,10 +194,10 @@ def per_round(name: str, values: ArrayInput, shape: tuple[int, ...], *, partial:
     vector = flat(name, values)
     count, rounds = shape[:2]
     if len(vector) > rounds or (len(vector) < rounds and not partial):
-        mend = f"give {'at most ' if partial else ''}{rounds}"
+        hint = f"give {'at most ' if partial else ''}{rounds}"
         if len(vector) == count:
-            mend = "experts looks transposed, so pass experts.T, which has a row per expert"
-        raise ValueError(f"{name} has {len(vector)} entries but experts has {rounds} rounds: {mend}.")
+            hint = "experts looks transposed, so pass experts.T, which has a row per expert"
+        raise ValueError(f"{name} has {len(vector)} entries but experts has {rounds} rounds: {hint}.")
     return vector
 
 
@@ -219,7 +219,7 @@ def as_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def as_number(name: str, value: Any, mend: str = "give a finite number") -> Scalar:
+def as_number(name: str, value: Any, hint: str = "give a finite number") -> Scalar:
     """Check a setting. A concrete one becomes a Python float, which suits any precision."""
     number = numeric(name, value)
     if number.ndim:
@@ -227,7 +227,7 @@ def as_number(name: str, value: Any, mend: str = "give a finite number") -> Scal
     if is_traced(number):
         return as_float(number)
     if not np.isfinite(float(number)):
-        raise ValueError(f"{name} is {float(number):g}: {mend}.")
+        raise ValueError(f"{name} is {float(number):g}: {hint}.")
     if abs(float(number)) > (limit := float(np.finfo(np.float32).max)):
         raise ValueError(f"{name} is {float(number):g}, beyond float32: give at most {limit:.3g}.")
     return float(number)
@@ -235,10 +235,10 @@ def as_number(name: str, value: Any, mend: str = "give a finite number") -> Scal
 
 def as_nonnegative(name: str, value: Any) -> Scalar:
     """Check a setting such as a cost."""
-    mend = "give a finite number that is not negative"
-    number = as_number(name, value, mend)
+    hint = "give a finite number that is not negative"
+    number = as_number(name, value, hint)
     if isinstance(number, float) and number < 0:
-        raise ValueError(f"{name} is {number:g}: {mend}.")
+        raise ValueError(f"{name} is {number:g}: {hint}.")
     return number
 
 
@@ -265,7 +265,7 @@ def need_key(key: Any, purpose: str) -> PRNGKeyArray:
 
 def in_unit_interval(values: Array) -> Bool[Array, ""]:
     """Whether every value lies in [0, 1] up to rounding, for jitted code."""
-    return jnp.all(_near_unit_interval(values))
+    return jnp.all(near_unit_interval(values))
 
 
 def is_binary(values: Array) -> Bool[Array, "..."]:

@@ -64,10 +64,10 @@ def test_a_game_shows_the_regret_of_every_prefix_its_costs_its_bound_and_its_que
 def test_a_game_of_any_loss_shows_its_own_regret(ax, loss):
     random = np.random.default_rng(1)
     experts, outcomes = random.integers(3, size=(4, 600)), random.integers(3, size=600)
-    predictions = random.dirichlet(np.ones(3), 600) if loss.shape else 2 * random.random(600)
+    predictions = random.dirichlet(np.ones(3), 600) if loss.has_classes else 2 * random.random(600)
     jm.plot.game(record_of(predictions, np.ones(600, bool)), jm.Game(experts, loss), outcomes, ax=ax)
-    ours = 1 - predictions[np.arange(600), outcomes] if loss.shape else (predictions - outcomes) ** 2
-    theirs = experts != outcomes if loss.shape else (experts - outcomes) ** 2
+    ours = 1 - predictions[np.arange(600), outcomes] if loss.has_classes else (predictions - outcomes) ** 2
+    theirs = experts != outcomes if loss.has_classes else (experts - outcomes) ** 2
     np.testing.assert_allclose(lines(ax)["regret"][1:, 1], (ours - theirs).cumsum(axis=1).max(axis=0), atol=1e-3)
 
 

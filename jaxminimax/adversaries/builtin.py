@@ -70,7 +70,7 @@ class Coin(_Random):
         self._set(p=checks.as_float(checks.snapped(chances)) if chances.ndim else _up_to("p", self.p, 1))
 
     def _is_by_class(self, game: Game) -> bool:
-        return bool(game.loss.shape) and jnp.shape(self.p) in (game.loss.shape, (game.rounds, *game.loss.shape))
+        return game.loss.has_classes and jnp.shape(self.p) in (game.loss.shape, (game.rounds, *game.loss.shape))
 
     def _check(self, game: Game) -> None:
         classes = game.loss.outcome_count or 2
@@ -127,7 +127,7 @@ class Planted(_Random):
     def answer(self, experts: Experts, state: None, turn: Turn) -> tuple[None, Array]:
         game = unchecked(experts)
         edge, own = jnp.asarray(self.edge, game.dtype), draws.column(game, turn)[self.expert]
-        if game.loss.shape:
+        if game.loss.has_classes:
             chances = game.loss.mix(own[None], jnp.ones(1, game.dtype))
             outcome = draws.pick(turn, 2 * edge * chances + (1 - 2 * edge) / len(chances))
         elif game.loss.outcome_count:
@@ -194,7 +194,7 @@ class Contrarian(Adversary):
     def answer(self, experts: Experts, state: None, turn: Turn) -> tuple[None, Array]:
         assert turn.decision is not None
         game, prediction = unchecked(experts), turn.decision.prediction
-        if game.loss.shape:
+        if game.loss.has_classes:
             return None, draws.pick(turn, (prediction <= prediction.min() + 2 * _TIE).astype(game.dtype))
         if game.loss.outcome_count:
             lean, scale = prediction - 0.5, jnp.ones_like(prediction)

@@ -11,11 +11,11 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax.advisers.protocol import Advice, Adviser, ask, check_adviser, first_state, tell
 from jaxminimax.engine.stepwise import Round
-from jaxminimax.game import padding, rules
+from jaxminimax.game import rules
 from jaxminimax.game.regret import as_seen
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import tracing
-from jaxminimax.kernels.rings import empty_ring, entry, with_entry
+from jaxminimax.kernels.blocks import empty_ring, entry, with_entry
 
 
 def advise(adviser: Adviser, experts: Experts, outcomes: ArrayInput, *, observed: ArrayInput = None) -> Advice:
@@ -40,9 +40,9 @@ def advise(adviser: Adviser, experts: Experts, outcomes: ArrayInput, *, observed
     adviser = adviser._for(game)
     adviser._check(game)
     seen, flags, valid = as_seen(game, outcomes, observed)
-    long = padding.padded(game) if adviser._pads() and not checks.is_traced(game, seen, flags) else game
-    advice = _advise(adviser, long, *(padding.lengthened(each, long.rounds) for each in (seen, flags)), valid)
-    return jax.tree.map(lambda leaf: padding.shortened(leaf, game.rounds), advice)
+    long = rules.padded(game) if adviser._pads() and not checks.is_traced(game, seen, flags) else game
+    advice = _advise(adviser, long, *(rules.lengthened(each, long.rounds) for each in (seen, flags)), valid)
+    return jax.tree.map(lambda leaf: rules.shortened(leaf, game.rounds), advice)
 
 
 @jax.jit

@@ -18,8 +18,8 @@ from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import tracing
 from jaxminimax.kernels.blocks import matmul
+from jaxminimax.losses.categorical import are_labels
 from jaxminimax.losses.loss import Loss, PerExpert, Prediction
-from jaxminimax.losses.zero_one import are_labels
 
 Basis = Float[Array, "experts columns"]
 Rounds = tuple[Array, Bool[Array, "rounds experts"]]
@@ -42,7 +42,7 @@ def fitted(game: Game) -> tuple[Basis, Filters]:
     if len(chosen[0]) < game.rounds:
         trust = _trusted(game.loss, _opened(game, game.experts, jnp.arange(game.rounds)), trust, _WHOLE_STEPS)
     # Two classes' scores differ by twice what each is from their mean.
-    sample = _signed(game.loss, chosen, game.dtype) * jnp.sqrt((2 if game.loss.shape else 1) / size)
+    sample = _signed(game.loss, chosen, game.dtype) * jnp.sqrt((2 if game.loss.has_classes else 1) / size)
     weights = jnp.concatenate([trust[:, None], _components(lax.stop_gradient(sample))], axis=1)
     scores = matmul(sample, weights)
     moments = matmul(scores.T, scores)
@@ -57,7 +57,7 @@ def fitted(game: Game) -> tuple[Basis, Filters]:
 def slots(row: Row, basis: Basis, incumbent: Prediction) -> Slots:
     """A round's features: the incumbent, the consensus, its sign made smooth, the intercepts and the components."""
     scores = _scores(row, basis)
-    if not row.loss.shape:
+    if not row.loss.has_classes:
         first = jnp.stack([2 * incumbent - 1, scores[0, 0], jnp.tanh(3 * scores[0, 0]), jnp.ones_like(incumbent)])
         return jnp.concatenate([first[None], scores[:, 1:]], axis=1)
     first = jnp.stack([incumbent, scores[:, 0], jax.nn.softmax(6 * scores[:, 0])], axis=1)
@@ -81,7 +81,7 @@ def _priors(loss: Loss, moments: Float[Array, "components components"], least: A
 
 def _scores(row: Row, weights: Float[Array, "experts columns"]) -> Float[Array, "slots columns"]:
     """The votes summed under each column of weights. A vote sums to 0 over the classes, and a gap abstains."""
-    if not row.loss.shape:
+    if not row.loss.has_classes:
         return matmul(jnp.where(row.awake, 2 * row.predictions - 1, 0)[None], weights)
     if are_labels(row.predictions):
         totals = jnp.zeros((*row.loss.shape, weights.shape[1]), weights.dtype)
@@ -110,7 +110,7 @@ def _signed(loss: Loss, rounds: Rounds, dtype: jnp.dtype) -> Float[Array, "slots
     """Each vote in every slot of these rounds."""
     columns, awake = rounds
     columns = jax.nn.one_hot(columns, loss.shape[0], dtype=dtype) if are_labels(columns) else columns
-    centred = columns - 1 / loss.shape[0] if loss.shape else 2 * columns[..., None] - 1
+    centred = columns - 1 / loss.shape[0] if loss.has_classes else 2 * columns[..., None] - 1
     return jnp.where(awake[..., None], centred, 0).swapaxes(1, 2).reshape(-1, awake.shape[1])
 
 
@@ -132,7 +132,7 @@ def _components(sample: Float[Array, "slots experts"]) -> Float[Array, "experts 
 def _trusted(loss: Loss, rounds: Rounds, trust: PerExpert, steps: int) -> PerExpert:
     """Each expert's weight after more steps towards Dawid and Skene's consensus, with one accuracy an expert."""
     (columns, awake), classes = rounds, loss.outcome_count or 2
-    if loss.shape:
+    if loss.has_classes:
         sure = 1.0 if are_labels(columns) else (classes * columns.max(axis=2) - 1) / (classes - 1)
         said = jnp.where(awake, sure, 0).astype(trust.dtype).sum(axis=0)
 

@@ -13,8 +13,7 @@ from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
 from jaxminimax.advisers.ridge import Ridge
 from jaxminimax.advisers.weighing import RATES, Exponential, Polynomial, ratio, running_size
 from jaxminimax.game.rules import Game
-from jaxminimax.losses.loss import Number, PerExpert
-from jaxminimax.losses.square import Square
+from jaxminimax.losses.loss import Number, PerExpert, Square
 
 PerWay = Float[Array, " ways"]
 
@@ -93,7 +92,9 @@ class Mixture(Adviser):
         polynomial, zero = Polynomial.opening(count, dtype), jnp.zeros((), dtype)
         levelled = None if loss.outcome_count else polynomial
         regression = Ridge.opening(count, dtype) if isinstance(loss, Square) and count <= ridge.MOST_EXPERTS else None
-        ways = 3 + (levelled is not None) + (not loss.shape) + (0 if regression is None else len(regression.moments))
+        ways = (
+            3 + (levelled is not None) + (not loss.has_classes) + (0 if regression is None else len(regression.moments))
+        )
         trust = Trust(Polynomial.opening(ways, dtype), jnp.zeros(ways, dtype), zero + game.delay / (game.delay + 1))
         sharing = Exponential.opening(len(_RATES), count, dtype)
         return Ways(polynomial, levelled, sharing, regression, trust, zero + game.delay, zero, zero, zero)
@@ -101,7 +102,7 @@ class Mixture(Adviser):
     def predict(self, state: Ways, row: Row) -> Advice:
         awake, loss, mix = votes.present(row), row.loss, jax.vmap(row.loss.mix, (None, 0))
         even, sharing = _even(state, row), state.sharing.weights(awake)
-        plain = [even] if loss.shape else [even, votes.median(row)]
+        plain = [even] if loss.has_classes else [even, votes.median(row)]
         learned = [rule.weights(awake) for rule in (state.polynomial, state.levelled) if rule is not None]
         weights = jnp.stack([*plain, *learned, sharing[state.sharing.leader()]])
         offers = mix(row.predictions, weights)
@@ -118,7 +119,7 @@ class Mixture(Adviser):
     def learn(self, state: Ways, row: Row, label: Label) -> Ways:
         row, outcome = dataclasses.replace(row, loss=votes.proper(row.loss)), label.outcome.astype(label.weight.dtype)
         (offers, at_rates), even, count = label.advice.note, _even(state, row), state.count + 1
-        learned = offers[1:] if row.loss.shape else offers[2:]
+        learned = offers[1:] if row.loss.has_classes else offers[2:]
         scale, level = state.scale, label.weight
         if state.levelled is not None:
             own = _scale(row, offers[1], even)

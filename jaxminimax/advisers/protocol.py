@@ -148,7 +148,7 @@ def ask(adviser: Adviser, state: Any, now: Round, game: Game) -> Advice:
     advice = said if isinstance(said, Advice) else Advice(said)
     prediction = jnp.asarray(advice.predictions, game.dtype)
     if prediction.shape != game.loss.shape:
-        wanted = f"{game.loss.shape[0]} chances, one for each class" if game.loss.shape else "one number"
+        wanted = f"{game.loss.shape[0]} chances, one for each class" if game.loss.has_classes else "one number"
         raise ValueError(f"{type(adviser).__name__}.predict returned shape {prediction.shape}: return {wanted}.")
     unrounded = prediction if advice.probabilities is None else advice.probabilities
     return Advice(prediction, unrounded, advice.weights, advice.note)

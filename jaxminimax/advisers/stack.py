@@ -34,7 +34,7 @@ class Referee(Result):
         """The advice. Its note holds the two contenders' own."""
         each = jnp.exp(_log_chances(logits))
         mixed = (jax.nn.softmax(self.evidence)[:, None] * each).sum(axis=0)
-        offers = jnp.stack([loss.tidy(mixed if loss.shape else mixed[1]), incumbent])
+        offers = jnp.stack([loss.tidy(mixed if loss.has_classes else mixed[1]), incumbent])
         if isinstance(self.record, Polynomial):
             chances = loss.mix(offers, self.record.weights(jnp.ones(2, bool)))
             return Advice(chances, chances, None, offers)

@@ -5,10 +5,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxminimax.advisers.protocol import Row
-from jaxminimax.losses.binary import Binary
-from jaxminimax.losses.brier import Brier
+from jaxminimax.losses.categorical import Binary, Brier, ZeroOne, are_labels
 from jaxminimax.losses.loss import Loss, Number, PerExpert, Prediction
-from jaxminimax.losses.zero_one import ZeroOne, are_labels
 
 # Chances this close are tied: the order of a sum can explain the difference.
 _TIE = 1e-6
@@ -62,7 +60,7 @@ def slope(loss: Loss, prediction: Prediction, outcome: Number) -> Prediction:
 def linear_regrets(row: Row, prediction: Prediction, outcome: Number) -> PerExpert:
     """The regret to each expert under the loss's tangent at the prediction, and 0 to one who is asleep."""
     gradient = slope(row.loss, prediction, outcome)
-    if row.loss.shape:
+    if row.loss.has_classes:
         return jnp.where(row.awake, (gradient * prediction).sum() - backing(row, gradient), 0)
     return jnp.where(row.awake, gradient * (prediction - row.predictions), 0)
 
@@ -79,7 +77,7 @@ def counts_mistakes(loss: Loss) -> bool:
 
 def proper(loss: Loss) -> Loss:
     """The loss itself, unless it counts mistakes: then Brier loss, which rewards honest chances."""
-    return Brier()._replace(classes=loss.shape[0] if loss.shape else None) if counts_mistakes(loss) else loss
+    return Brier()._replace(classes=loss.shape[0] if loss.has_classes else None) if counts_mistakes(loss) else loss
 
 
 def rounded(chances: Prediction) -> Prediction:

@@ -13,7 +13,7 @@ from jaxminimax._pytrees import Result
 from jaxminimax.advisers import votes
 from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels.estimates import safe_sqrt
+from jaxminimax.kernels.reductions import safe_sqrt
 from jaxminimax.losses.loss import Number, PerExpert
 
 Awake = Bool[Array, " experts"]

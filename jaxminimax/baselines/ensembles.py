@@ -14,8 +14,8 @@ from jaxminimax.advisers.following import Following
 from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
 from jaxminimax.advisers.weighing import RATES, Bernstein, Exponential, OnTangent, Polynomial, ratio, running_size
 from jaxminimax.game.rules import Game
+from jaxminimax.losses.categorical import are_labels
 from jaxminimax.losses.loss import Number, Prediction
-from jaxminimax.losses.zero_one import are_labels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -160,7 +160,7 @@ class Sharing(Adviser):
     def learn(self, state: Shared, row: Row, label: Label) -> Shared:
         (learner, count, size), outcome = state, label.outcome.astype(label.weight.dtype)
         offers, loss = label.advice.note, row.loss
-        if loss.shape:
+        if loss.has_classes:
             own, theirs = loss.charges(offers, outcome), loss.charges(row.predictions, outcome)
         else:
             # Charges are losses up to a constant, which one call keeps the same for both.

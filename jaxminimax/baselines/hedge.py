@@ -17,7 +17,7 @@ from jaxminimax.engine.protocol import Decision
 from jaxminimax.engine.stepwise import Move, Round, Stepwise
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels.estimates import Estimate, certain, safe_sqrt
+from jaxminimax.kernels.reductions import Estimate, certain, safe_sqrt
 
 Weighing = tuple[Tally, Float[Array, ""]]
 

@@ -18,7 +18,7 @@ from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins
 from jaxminimax.kernels.blocks import matmul
-from jaxminimax.kernels.estimates import Estimate, certain, safe_sqrt
+from jaxminimax.kernels.reductions import Estimate, certain, safe_sqrt
 
 
 class Sampled(Result):

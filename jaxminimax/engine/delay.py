@@ -9,12 +9,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax.engine.stepwise import Move, Round, Stepwise
 from jaxminimax.engine.wrapper import Wrapper
-from jaxminimax.game.padding import dealt
-from jaxminimax.game.rules import Game
+from jaxminimax.game.rules import Game, split_round_robin
 from jaxminimax.kernels import tracing
-from jaxminimax.kernels.estimates import Estimate
-from jaxminimax.kernels.rings import empty_ring, entry, with_entry
-from jaxminimax.values.bounds import summed_over_hands
+from jaxminimax.kernels.blocks import empty_ring, entry, with_entry
+from jaxminimax.kernels.reductions import Estimate
+from jaxminimax.values.bounds import summed_over_copies
 
 
 def patient(forecaster: Stepwise, game: Game) -> Stepwise:
@@ -49,7 +48,7 @@ class Interleaved(Wrapper):
 
     def _start(self, game: Game, key: PRNGKeyArray | None) -> Any:
         keys = None if key is None else jax.random.split(key, _hands(game))
-        return jax.vmap(lambda table, key: self.rule._start(_hand(game, table), key))(dealt(game), keys)
+        return jax.vmap(lambda table, key: self.rule._start(_hand(game, table), key))(split_round_robin(game), keys)
 
     def _draw(self, memory: Any, block: Round, game: Game) -> None:
         return None
@@ -58,7 +57,7 @@ class Interleaved(Wrapper):
         """Whose turn a round is, and that copy's memory, view of the round and game."""
         turn = now.index % _hands(game)
         own = entry(memory, turn)
-        hand = _hand(game, dealt(game)[turn] if self._reads_ahead(game) else None)
+        hand = _hand(game, split_round_robin(game)[turn] if self._reads_ahead(game) else None)
         block = Round((now.index // _hands(game))[None], now.column[None], now.awake[None], None)
         block = dataclasses.replace(block, drawn=self.rule._draw(own, block, hand))
         return turn, own, jax.tree.map(lambda leaf: leaf[0], block), hand
@@ -73,7 +72,7 @@ class Interleaved(Wrapper):
         return with_entry(memory, turn, self.rule._learn(own, now, move, outcome, hand))
 
     def _bound(self, game: Game, key: PRNGKeyArray | None, playouts: int | None) -> Estimate | None:
-        return summed_over_hands(lambda hand, key: self.rule._bound(hand, key, playouts), game, key)
+        return summed_over_copies(lambda hand, key: self.rule._bound(hand, key, playouts), game, key)
 
     def _safe_delay(self, game: Game) -> int | None:
         own = self.rule._safe_delay(_hand(game))

@@ -11,7 +11,7 @@ from jaxminimax.engine.protocol import Decision, Forecaster, as_arrays, bound_of
 from jaxminimax.engine.stepwise import Move, Round, Stepwise, is_built_in
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels.estimates import Estimate
+from jaxminimax.kernels.reductions import Estimate
 
 
 @dataclass(frozen=True, eq=False, repr=False)

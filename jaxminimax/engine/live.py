@@ -123,12 +123,12 @@ def as_outcome(outcome: Any, decision: Decision, state: State) -> Any:
     """Check an outcome against the decision. A missing one becomes NaN."""
     game, value = state._game, checks.numeric("outcome", np.nan if outcome is None else outcome)
     if value.ndim:
-        raise ValueError(f"outcome has shape {value.shape}: pass this round's alone, and {game.loss.outcome_mend}.")
+        raise ValueError(f"outcome has shape {value.shape}: pass this round's alone, and {game.loss.outcome_hint}.")
     if isinstance(value, jax.core.Tracer):
         return value.astype(game.dtype)
     value = np.asarray(value)
     if not game.loss.are_outcomes(value.astype(float)):
         check_outcomes(game, "outcome", value)
         if not checks.is_traced(decision.queried, state.round) and decision.queried:
-            raise ValueError(f"outcome is missing, but round {int(state.round)} was queried: {game.loss.outcome_mend}.")
+            raise ValueError(f"outcome is missing, but round {int(state.round)} was queried: {game.loss.outcome_hint}.")
     return value.astype(game.dtype)

@@ -24,11 +24,11 @@ from jaxminimax.engine.protocol import (
     impossible,
     unchecked,
 )
-from jaxminimax.game import padding, rules
+from jaxminimax.game import rules
 from jaxminimax.game.regret import as_outcomes, regrets
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import tracing
-from jaxminimax.kernels.estimates import Estimate
+from jaxminimax.kernels.reductions import Estimate
 from jaxminimax.values.playouts import as_playout_count
 
 
@@ -74,10 +74,10 @@ def play(forecaster: Forecaster, experts: Experts, outcomes: ArrayInput, *, key:
     game = playable(forecaster, experts)
     outcomes, key = as_outcomes(game, outcomes), checks.as_key(key)
     long = _padded(forecaster, game, outcomes, key)
-    record, first_bad = _play(forecaster, long, padding.lengthened(outcomes, long.rounds), key)
+    record, first_bad = _play(forecaster, long, rules.lengthened(outcomes, long.rounds), key)
     by_round = ("predictions", "queried", "query_probabilities")
     record = dataclasses.replace(
-        record, **{name: padding.shortened(getattr(record, name), game.rounds) for name in by_round}
+        record, **{name: rules.shortened(getattr(record, name), game.rounds) for name in by_round}
     )
     if not checks.is_traced(first_bad) and int(first_bad) >= 0:
         raise ValueError(
@@ -85,7 +85,7 @@ def play(forecaster: Forecaster, experts: Experts, outcomes: ArrayInput, *, key:
         )
     if not checks.is_traced(outcomes, record.queried) and (unknown := np.isnan(np.asarray(outcomes))).any():
         missing = unknown & np.asarray(record.queried)
-        mend = f"round {missing.argmax()} was queried, so {game.loss.outcome_mend}, or hide it with Masked"
+        mend = f"round {missing.argmax()} was queried, so {game.loss.outcome_hint}, or hide it with Masked"
         checks.reject_first("outcomes", np.asarray(outcomes), missing, mend)
     return record
 
@@ -93,7 +93,7 @@ def play(forecaster: Forecaster, experts: Experts, outcomes: ArrayInput, *, key:
 def _padded(forecaster: Forecaster, game: Game, *others: Any) -> Game:
     """The game at a length that others share. Under the caller's own `jit` that would spare no compilation."""
     return (
-        padding.padded(game) if layered(forecaster)._pads() and not checks.is_traced(forecaster, game, others) else game
+        rules.padded(game) if layered(forecaster)._pads() and not checks.is_traced(forecaster, game, others) else game
     )
 
 

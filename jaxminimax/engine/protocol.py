@@ -12,7 +12,7 @@ from jaxminimax.classes.oracle import is_built_in
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import tracing
-from jaxminimax.kernels.estimates import Estimate
+from jaxminimax.kernels.reductions import Estimate
 
 
 class Decision(Result):
@@ -41,7 +41,7 @@ def as_arrays(decision: Decision, game: Game, shape: tuple[int, ...] = ()) -> De
     queried = jnp.asarray(decision.queried, bool)
     if prediction.shape != shape + game.loss.shape or not {chance.shape, queried.shape} <= {shape, ()}:
         shapes = (prediction.shape, chance.shape, queried.shape)
-        but = f", but {game.loss.shape[0]} chances as the prediction" if game.loss.shape else ""
+        but = f", but {game.loss.shape[0]} chances as the prediction" if game.loss.has_classes else ""
         raise ValueError(f"a decision's fields have shapes {shapes}: give one number each for a round{but}.")
     # A skip at the default chance of 1 can only be a certain skip.
     chance = jnp.where(~queried & (chance == 1), 0, chance)
@@ -57,7 +57,7 @@ def impossible(decisions: Decision, game: Game) -> Bool[Array, " rounds"]:
 
 def decision_mend(game: Game) -> str:
     """What to tell a forecaster that made an impossible decision."""
-    mend = f"{game.loss.prediction_mend}, and the query probability in [0, 1] and above 0 on a query"
+    mend = f"{game.loss.prediction_hint}, and the query probability in [0, 1] and above 0 on a query"
     if game.is_class and not is_built_in(type(game.experts)):
         return f"see that {type(game.experts).__name__}.best never returns NaN or infinity, or else {mend}"
     return mend
@@ -70,7 +70,7 @@ def importance(decision: Decision) -> Float[Array, "..."]:
 
 def shown(outcome: Array, game: Game) -> Array:
     """An outcome as users' own classes get it: one of K classes is an int, which can index."""
-    return outcome.astype(jnp.int32) if game.loss.shape else outcome
+    return outcome.astype(jnp.int32) if game.loss.has_classes else outcome
 
 
 def unchecked(experts: Experts) -> Game:

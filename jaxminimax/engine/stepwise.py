@@ -17,7 +17,7 @@ from jaxminimax.engine.protocol import Decision, Forecaster, as_arrays, unchecke
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import tracing
-from jaxminimax.kernels.estimates import Estimate
+from jaxminimax.kernels.reductions import Estimate
 
 
 class Round(Result):

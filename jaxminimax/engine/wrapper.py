@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxminimax.engine.stepwise import Move, Round, Stepwise
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels.estimates import Estimate
+from jaxminimax.kernels.reductions import Estimate
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,7 +8,7 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Result
 from jaxminimax.game.rules import binary_table
-from jaxminimax.kernels.estimates import clip_rounding
+from jaxminimax.kernels.reductions import clip_rounding
 
 
 class QueryRule(Result):

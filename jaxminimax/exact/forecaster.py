@@ -17,7 +17,7 @@ from jaxminimax.engine.stepwise import Move, Round, Stepwise
 from jaxminimax.exact.strategy import SKIPPED, Strategy, reaches
 from jaxminimax.game.rules import Experts, Game, binary_table
 from jaxminimax.kernels import coins
-from jaxminimax.kernels.estimates import Estimate, certain
+from jaxminimax.kernels.reductions import Estimate, certain
 
 _MEND = "pass the table given to exact.solve, less the columns of any history, or solve this one"
 

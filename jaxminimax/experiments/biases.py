@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxminimax._pytrees import Result
 from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
-from jaxminimax.classes.trace_norm import TraceNorm
+from jaxminimax.classes.norm_balls import TraceNorm
 from jaxminimax.game.rules import Game
 
 

@@ -15,8 +15,7 @@ from jaxminimax._pytrees import Result, frame
 from jaxminimax.experiments.descent import Optimizer, check_optimizer, decaying_adam, descend
 from jaxminimax.kernels import coins
 from jaxminimax.kernels.blocks import matmul
-from jaxminimax.kernels.estimates import Estimate
-from jaxminimax.kernels.maxima import maximum
+from jaxminimax.kernels.reductions import Estimate, maximum
 from jaxminimax.values.quantities import as_temperature
 from jaxminimax.values.values import game_value
 

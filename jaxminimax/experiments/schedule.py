@@ -16,7 +16,7 @@ from jaxminimax.experiments.descent import Optimizer, check_optimizer, decaying_
 from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
 from jaxminimax.game import rules
 from jaxminimax.kernels import coins
-from jaxminimax.kernels.estimates import Estimate, average, clip_rounding
+from jaxminimax.kernels.reductions import Estimate, average, clip_rounding
 
 if TYPE_CHECKING:
     import pandas

@@ -9,8 +9,8 @@ import pandas as pd
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxminimax.advisers.advise import advise
-from jaxminimax.classes import scores
-from jaxminimax.classes.trace_norm import TraceNorm
+from jaxminimax.classes.norm_balls import TraceNorm
+from jaxminimax.classes.oracle import class_regret
 from jaxminimax.engine.play import play
 from jaxminimax.experiments.biases import Biases
 from jaxminimax.forecasters.guarded import DEFAULT_SHARE, Guarded
@@ -57,5 +57,5 @@ def _play(
     # With no slack the guard is the plain forecaster, so the two share one pass over the singular values.
     insured = jax.vmap(guarded)(jnp.array([0, DEFAULT_SHARE], value.dtype) * value)
     predictions = jnp.stack([popular, advise(Biases(), experts, outcomes).predictions, *insured])
-    regrets = jax.lax.map(lambda own: scores.regret(experts, own, outcomes), predictions)
+    regrets = jax.lax.map(lambda own: class_regret(experts, own, outcomes), predictions)
     return jnp.abs(predictions - outcomes[None]).sum(axis=1), regrets, value

@@ -21,8 +21,7 @@ from jaxminimax.forecasters.potentials.aggregating import Aggregating
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import tracing
 from jaxminimax.kernels.blocks import add_exactly
-from jaxminimax.losses.loss import Loss, Number, PerExpert
-from jaxminimax.losses.pinball import Piecewise
+from jaxminimax.losses.loss import Loss, Number, PerExpert, Piecewise
 from jaxminimax.values.bounds import mixing_bound
 
 

@@ -9,7 +9,7 @@ from jaxminimax.engine.foreign import layered, playable
 from jaxminimax.engine.play import regret_bound
 from jaxminimax.engine.protocol import Forecaster
 from jaxminimax.game.rules import Experts, as_given
-from jaxminimax.kernels.estimates import Estimate
+from jaxminimax.kernels.reductions import Estimate
 
 
 def high_probability_bound(

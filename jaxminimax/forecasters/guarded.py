@@ -31,8 +31,8 @@ from jaxminimax.engine.stepwise import Move, Round, Stepwise
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins
-from jaxminimax.kernels.estimates import Estimate
 from jaxminimax.kernels.recurrences import iterate
+from jaxminimax.kernels.reductions import Estimate
 from jaxminimax.losses.loss import Loss, Number, Prediction, part_way
 from jaxminimax.values.bounds import upper_bound
 
@@ -140,7 +140,7 @@ class Guarded(Stepwise):
         inner, own = self._inner._checked_move(memory.inner, now, game)
         advice, loss, safe = ask(self._adviser, memory.adviser, now, game), game.loss, own.decision.prediction
         target = _trusted(loss, safe, advice.predictions)
-        share = _share(loss, loss.strain(safe, target), own.decision.query_probability, memory.slack)
+        share = _share(loss, loss.worst_extra_loss(safe, target), own.decision.query_probability, memory.slack)
         prediction = _moved(loss, safe, target, share)
         # While its outcome is awaited, a move's worst case is held back from the slack.
         held = jnp.maximum(loss.worst_regrets(prediction, safe[None])[0], 0) if game.delay else jnp.zeros_like(share)
@@ -165,7 +165,7 @@ class Guarded(Stepwise):
         outcomes, block = jnp.where(weights > 0, outcomes, 0), Round(rounds, *rules.columns(game, rounds), None)
         adviser, advice = self._adviser._advise_block(memory.adviser, block, outcomes, weights, game)
         targets = jax.vmap(_trusted, (None, 0, 0))(loss, own.prediction, advice.predictions)
-        strains = jax.vmap(loss.strain)(own.prediction, targets)
+        strains = jax.vmap(loss.worst_extra_loss)(own.prediction, targets)
         savings = jax.vmap(loss.saving)(own.prediction, targets, loss.within(outcomes))
 
         def step(slack: Array, now: tuple[Array, Array, Array, Partial]) -> Array:
@@ -235,7 +235,7 @@ def _trusted(loss: Loss, safe: Prediction, advice: Prediction) -> Prediction:
 def _share(loss: Loss, strain: Array, chance: Array, slack: Array) -> Array:
     """How much of the way to move: so little that a query which proves it wrong costs at most half the slack."""
     stake = chance * jnp.maximum(slack, 0)
-    allowance = loss.allowance(stake / 2)
+    allowance = loss.affordable_extra_loss(stake / 2)
     fits = strain <= allowance
     share = jnp.where(fits, 1, allowance / jnp.where(fits, 1, strain))
     if loss.outcome_count is None or loss.mixability is None:

@@ -13,11 +13,11 @@ from jaxminimax.engine.stepwise import Move, Round, Stepwise
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins, sweeps
-from jaxminimax.kernels.estimates import Estimate, certain, clip_rounding
-from jaxminimax.values import methods, quantities
-from jaxminimax.values.methods import EXACT_BY_DEFAULT, Method, PlayoutsInput
-from jaxminimax.values.playouts import Playouts
+from jaxminimax.kernels.reductions import Estimate, certain, clip_rounding
+from jaxminimax.values import quantities
+from jaxminimax.values.playouts import EXACT_BY_DEFAULT, Method, Playouts, PlayoutsInput, as_method, for_game
 from jaxminimax.values.position import Position, advance, charges, opening
+from jaxminimax.values.totals import opening_totals, shared_signs, sweep_game
 
 DEFAULT_COUNT = 256
 
@@ -42,7 +42,7 @@ class Lookahead(Stepwise):
         return None
 
     def _shared(self) -> Playouts:
-        return methods.as_method(DEFAULT_COUNT if self.playouts is None else self.playouts)
+        return as_method(DEFAULT_COUNT if self.playouts is None else self.playouts)
 
     def _is_exact(self, rounds: int) -> bool:
         return rounds <= EXACT_BY_DEFAULT if self.playouts is None else self._shared().exact
@@ -52,7 +52,7 @@ class Lookahead(Stepwise):
         return self._is_exact(game.rounds)
 
     def _method(self, rounds: int, key: Any) -> Method:
-        return methods.for_game(self.playouts, rounds, key, DEFAULT_COUNT)
+        return for_game(self.playouts, rounds, key, DEFAULT_COUNT)
 
     def _is_sound(self) -> Bool[Array, ""]:
         return super()._is_sound() & self._shared().is_sound()
@@ -60,13 +60,13 @@ class Lookahead(Stepwise):
     def _start(self, game: Game, key: PRNGKeyArray | None) -> Memory:
         self._method(game.rounds, key)  # raises if the playouts do not suit this table or lack a key
         key = None if key is None else coins.stream(key, "playouts")
-        totals = None if self._reads_ahead(game) else sweeps.opening_totals(game.table, self._shared(), key)
+        totals = None if self._reads_ahead(game) else opening_totals(game.table, self._shared(), key)
         return Memory(opening(game.count, game.dtype), totals, key)
 
     def _draw(self, memory: Memory, block: Round, game: Game) -> tuple[Array, Array] | None:
         if memory.totals is None:
             return None
-        return self._shared().centres(block.column.T), sweeps.signs(self._shared(), memory.key, block.index, game.dtype)
+        return self._shared().centres(block.column.T), shared_signs(self._shared(), memory.key, block.index, game.dtype)
 
     def _move(self, memory: Memory, now: Round, game: Game) -> tuple[Memory, Move]:
         def choose(differences: Array) -> Decision:
@@ -81,7 +81,7 @@ class Lookahead(Stepwise):
 
         if memory.totals is None:
             method = self._method(game.rounds, memory.key)
-            return memory, Move(quantities.by_method(afresh, method, game.table, memory.position))
+            return memory, Move(method.run(afresh, game.rounds - memory.position.round))
         (centre, signs), behind = now.drawn, memory.position.behind
         gains = now.column - centre
         totals = sweeps.take_out(memory.totals, gains, signs)
@@ -99,7 +99,7 @@ class Lookahead(Stepwise):
         """`_play` with shared playouts, when it is known in advance which rounds are `observed`."""
         if memory.totals is None:
             return super()._play(memory, rounds, outcomes, game)
-        totals, behind, predictions = sweeps.sweep_game(
+        totals, behind, predictions = sweep_game(
             game.table,
             self._shared(),
             memory.key,

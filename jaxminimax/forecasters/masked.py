@@ -16,11 +16,9 @@ from jaxminimax.forecasters.potentials.choice import method_for
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import tracing
-from jaxminimax.kernels.estimates import Estimate
-from jaxminimax.kernels.medians import median
-from jaxminimax.losses.zero_one import ZeroOne
-from jaxminimax.values import methods
-from jaxminimax.values.methods import PlayoutsInput
+from jaxminimax.kernels.reductions import Estimate, median
+from jaxminimax.losses.categorical import ZeroOne
+from jaxminimax.values.playouts import PlayoutsInput, as_playouts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +46,7 @@ class Masked(Lookahead):
     def __post_init__(self) -> None:
         observed = checks.flat("observed", self.observed)
         checks.check_binary("observed", observed)
-        self._set(observed=checks.as_float(observed, jnp.float32), playouts=methods.as_playouts(self.playouts))
+        self._set(observed=checks.as_float(observed, jnp.float32), playouts=as_playouts(self.playouts))
 
     def _is_sound(self) -> Bool[Array, ""]:
         return super()._is_sound() & checks.is_binary(self.observed).all()

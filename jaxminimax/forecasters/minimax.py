@@ -15,9 +15,8 @@ from jaxminimax.forecasters.potentials.choice import method_for
 from jaxminimax.forecasters.weighing import Weighing
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels.estimates import Estimate, safe_sqrt
-from jaxminimax.values import methods
-from jaxminimax.values.methods import ExactWhenShort, Method, PlayoutsInput
+from jaxminimax.kernels.reductions import Estimate, safe_sqrt
+from jaxminimax.values.playouts import ExactWhenShort, Method, PlayoutsInput, as_playouts, for_game
 from jaxminimax.values.quantities import as_temperature
 
 FRESH_COUNT = 32
@@ -53,7 +52,7 @@ class Minimax(Lookahead):
 
     def __post_init__(self) -> None:
         self._set(
-            playouts=methods.as_playouts(self.playouts),
+            playouts=as_playouts(self.playouts),
             fresh=checks.as_flag("fresh", self.fresh),
             temperature=as_temperature(self.temperature),
         )
@@ -82,7 +81,7 @@ class Minimax(Lookahead):
 
     def _method(self, rounds: int, key: Any) -> Method:
         if self.fresh and self.playouts is None and not self._is_exact(rounds):
-            return ExactWhenShort(methods.for_game(None, rounds, key, FRESH_COUNT))
+            return ExactWhenShort(for_game(None, rounds, key, FRESH_COUNT))
         return super()._method(rounds, key)
 
     def _choose(self, differences: Array, now: Round) -> Decision:

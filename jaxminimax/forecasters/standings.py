@@ -14,7 +14,7 @@ from jaxminimax.game import rules
 from jaxminimax.game.regret import as_seen, total
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import tracing
-from jaxminimax.kernels.estimates import safe_sqrt
+from jaxminimax.kernels.reductions import safe_sqrt
 
 
 class Standings(Result):

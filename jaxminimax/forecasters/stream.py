@@ -15,8 +15,7 @@ from jaxminimax.advisers.mixture import Mixture
 from jaxminimax.advisers.protocol import Adviser
 from jaxminimax.forecasters.stream_steps import Flat, Steps, steps_for
 from jaxminimax.game import rules
-from jaxminimax.losses.loss import Loss
-from jaxminimax.losses.pinball import Piecewise
+from jaxminimax.losses.loss import Loss, Piecewise
 
 # There is a copy of the inner forecaster for each round that may be open, and every step carries them all.
 _MOST_CELLS = 2**24
@@ -97,7 +96,7 @@ class Stream:
         loss = self._oldest_open("learn").loss
         number, classes = _as_outcome(outcome, loss), loss.outcome_count
         if not (number.is_integer() and 0 <= number < classes if classes else abs(number) <= self._largest):
-            mend = self._rescale if math.isfinite(number) and not classes else loss.outcome_mend
+            mend = self._rescale if math.isfinite(number) and not classes else loss.outcome_hint
             never = ", or call skip() if it will never be known" if math.isnan(number) else ""
             checks.reject_first("outcome", np.asarray(number), np.asarray(True), mend + never)
         self._outcomes.append(number)
@@ -192,7 +191,7 @@ def _as_outcome(outcome: ArrayInput, loss: Loss) -> float:
     if not isinstance(outcome, float | int | np.floating | np.integer):
         outcome = checks.numeric("outcome", np.nan if outcome is None else outcome)
         if outcome.ndim:
-            raise ValueError(f"outcome has shape {outcome.shape}: pass one round's alone, and {loss.outcome_mend}.")
+            raise ValueError(f"outcome has shape {outcome.shape}: pass one round's alone, and {loss.outcome_hint}.")
     return float(outcome)
 
 

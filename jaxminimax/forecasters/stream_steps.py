@@ -15,8 +15,8 @@ from jaxminimax.forecasters.anytime import Account, Anytime, lacks_range
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels.small import as_one_kernel
+from jaxminimax.losses.categorical import ZeroOne
 from jaxminimax.losses.loss import Loss
-from jaxminimax.losses.zero_one import ZeroOne
 
 Flat = Float[Array, " cells"]
 

@@ -13,9 +13,8 @@ from jaxminimax.engine.stepwise import Round, Stepwise
 from jaxminimax.forecasters.lookahead import Lookahead
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels.estimates import Estimate, median_and_penalty
-from jaxminimax.values import methods
-from jaxminimax.values.methods import PlayoutsInput
+from jaxminimax.kernels.reductions import Estimate, median_and_penalty
+from jaxminimax.values.playouts import PlayoutsInput, as_playouts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +38,7 @@ class Threshold(Lookahead):
     _under_delay: ClassVar[str] = "refuses"
 
     def __post_init__(self) -> None:
-        self._set(cost=checks.as_nonnegative("cost", self.cost), playouts=methods.as_playouts(self.playouts))
+        self._set(cost=checks.as_nonnegative("cost", self.cost), playouts=as_playouts(self.playouts))
 
     def _for(self, game: Game) -> Stepwise:
         if not game.is_binary:

@@ -18,11 +18,11 @@ from jaxminimax.engine.wrapper import Wrapper
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins
-from jaxminimax.kernels.estimates import Estimate, clip_rounding
-from jaxminimax.kernels.rings import entry
-from jaxminimax.values import class_positions
-from jaxminimax.values.methods import EXACT_BY_DEFAULT
-from jaxminimax.values.playouts import Playouts
+from jaxminimax.kernels.blocks import entry
+from jaxminimax.kernels.reductions import Estimate, clip_rounding
+from jaxminimax.values import quantities
+from jaxminimax.values.playouts import EXACT_BY_DEFAULT, Playouts
+from jaxminimax.values.totals import class_signs
 
 
 class Walking(Result):
@@ -40,7 +40,7 @@ def decided(rise: Array, chance: Array | float, column: Array) -> tuple[Array, A
     """1/2 + q · rise, or the midrange where q is 0: within [0, 1], and before that clipping."""
     low, high = column.min(axis=-1), column.max(axis=-1)
     free = jnp.where(chance > 0, clip_rounding(0.5 + chance * rise, low, high), (low + high) / 2)
-    return class_positions.into_range(free), free
+    return quantities.into_range(free), free
 
 
 def weight_of(free: Array, outcome: Array, decision: Decision, game: Game) -> Float[Array, "..."]:
@@ -76,7 +76,7 @@ class Weighing(Wrapper):
 
     def _future(self, memory: Walking, game: Game) -> Draws:
         playouts = self.rule._shared()
-        signs = functools.partial(class_positions.signs, playouts, memory.key, 0, playouts.count, dtype=game.dtype)
+        signs = functools.partial(class_signs, playouts, memory.key, 0, playouts.count, dtype=game.dtype)
         return Draws(signs, playouts.count)
 
     def _start(self, game: Game, key: PRNGKeyArray | None) -> Walking:
@@ -95,12 +95,12 @@ class Weighing(Wrapper):
 
         def afresh(playouts: Playouts) -> Array:
             key = None if memory.key is None else jax.random.fold_in(memory.key, now.index)
-            return class_positions.differences(game.experts, memory.walk, now.index, playouts, key)[0].mean() - 0.5
+            return quantities.class_differences(game.experts, memory.walk, now.index, playouts, key)[0].mean() - 0.5
 
         chance, query = entry(queries, 0)
         if self._afresh(game):
             method = self.rule._method(game.rounds, memory.key)
-            walk, rise = memory.walk, class_positions.by_method(afresh, method, game.rounds - now.index)
+            walk, rise = memory.walk, method.run(afresh, game.rounds - now.index)
         else:
             jumps = jnp.array([1, -1], game.dtype) / jnp.where(chance > 0, chance, 1)
             walk, (up, down) = game.experts._probe(memory.walk, now.index, now.drawn, jumps, self._future(memory, game))
@@ -128,7 +128,7 @@ class Weighing(Wrapper):
         count = None if game.rounds <= EXACT_BY_DEFAULT else playouts
         key = None if key is None else coins.stream(key, "bound")
         own = count if self.rule._shared().sampled else self.rule.playouts
-        return class_positions.evaluate(class_positions.value, game.experts, None, key, own)
+        return quantities.binary_value(game.experts, key=key, playouts=own)
 
     def _deviation(self, game: Game, failure: Array) -> Array | None:
         return self.rule._deviation(game, failure) if game.experts._stays_inside else None

@@ -10,12 +10,12 @@ from jaxtyping import Array, Bool, Float
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
-from jaxminimax.classes import scores
-from jaxminimax.game import padding, rules
+from jaxminimax.classes.oracle import check_hidden, class_regrets
+from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import tracing
 from jaxminimax.kernels.blocks import add_exactly
-from jaxminimax.kernels.maxima import hard_maximum
+from jaxminimax.kernels.reductions import hard_maximum
 
 Predictions = Float[Array, "rounds *classes"]
 Outcomes = Float[Array, " rounds"]
@@ -24,7 +24,7 @@ Outcomes = Float[Array, " rounds"]
 def as_outcomes(game: Game, outcomes: ArrayInput, name: str = "outcomes") -> Outcomes:
     """Check an outcome for each round, and put them on the device. NaN is an unknown one, as is a class of −1."""
     values = checks.per_round(name, outcomes, game.shape)
-    if game.loss.shape:
+    if game.loss.has_classes:
         xp: Any = jnp if checks.is_traced(values) else np
         values = xp.asarray(values).astype(game.dtype)
         values = xp.where(values == -1, np.nan, values)
@@ -41,7 +41,7 @@ def check_outcomes(game: Game, name: str, values: Any) -> None:
     else:
         host = checks.in_working_precision(values)
         bad = ~game.loss.are_outcomes(host) & ~np.isnan(host)
-        checks.reject_first(name, np.asarray(values), bad, game.loss.outcome_mend)
+        checks.reject_first(name, np.asarray(values), bad, game.loss.outcome_hint)
 
 
 def as_flags(game: Game, observed: ArrayInput, outcomes: Outcomes) -> tuple[Bool[Array, " rounds"], Bool[Array, ""]]:
@@ -51,15 +51,15 @@ def as_flags(game: Game, observed: ArrayInput, outcomes: Outcomes) -> tuple[Bool
     xp: Any = jnp if checks.is_traced(flags, outcomes) else np
     flags, outcomes = xp.asarray(flags).astype(np.float32), xp.asarray(outcomes)
     if xp is np:
-        mend = f"{game.loss.outcome_mend}, or mark its round as not observed"
-        checks.reject_first("outcomes", outcomes, np.isnan(outcomes) & (flags != 0), mend)
+        hint = f"{game.loss.outcome_hint}, or mark its round as not observed"
+        checks.reject_first("outcomes", outcomes, np.isnan(outcomes) & (flags != 0), hint)
     return flags != 0, (checks.is_binary(flags) & (game.loss.are_outcomes(outcomes) | (flags == 0))).all()
 
 
 def as_predictions(game: Game, name: str, predictions: ArrayInput) -> Predictions:
     """Check a prediction for each round, and put them on the device."""
     values, loss = checks.numeric(name, predictions), game.loss
-    if not loss.shape:
+    if not loss.has_classes:
         checks.per_round(name, values, game.shape)
     elif values.shape != (game.rounds, *loss.shape):
         raise ValueError(f"{name} has shape {values.shape}: give {(game.rounds, *loss.shape)}, a chance a class.")
@@ -68,7 +68,7 @@ def as_predictions(game: Game, name: str, predictions: ArrayInput) -> Prediction
         values = checks.snapped(values)
     if not checks.is_traced(values):
         host = np.asarray(values)
-        if loss.shape:
+        if loss.has_classes:
             sums = host.sum(axis=1)
             checks.reject_first(f"the sum of {name}", sums, np.abs(sums - 1) > 1e-3, "give chances that sum to 1")
         checks.reject_first(name, host, ~np.isfinite(host), "give a finite number")
@@ -102,7 +102,7 @@ def total(game: Game, terms: Callable[..., Any], *per_round: Array) -> Array:
 def regrets(game: Game, predictions: Predictions, outcomes: Outcomes, observed: Array) -> Float[Array, " 2"]:
     """The regret on these outcomes, and its worst case over those not observed. Every outcome must be finite."""
     if game.is_class:
-        return scores.regrets(game.experts, predictions, outcomes, observed)
+        return class_regrets(game.experts, predictions, outcomes, observed)
 
     def terms(column: Array, prediction: Array, outcome: Array, seen: Array) -> tuple[Array, Array]:
         true = game.loss.regrets(prediction, column, outcome)
@@ -114,8 +114,8 @@ def regrets(game: Game, predictions: Predictions, outcomes: Outcomes, observed: 
 def running_regret(game: Game, predictions: Predictions, outcomes: Outcomes, observed: ArrayInput) -> np.ndarray:
     """The regret after each round against the best expert so far, with those not observed at their worst."""
     rules.need_table(game)
-    long = padding.padded(game)
-    per_round = (padding.lengthened(each, long.rounds) for each in (predictions, np.nan_to_num(outcomes), observed))
+    long = rules.padded(game)
+    per_round = (rules.lengthened(each, long.rounds) for each in (predictions, np.nan_to_num(outcomes), observed))
     return np.asarray(_running_regret(long, *per_round))[: game.rounds]
 
 
@@ -171,7 +171,7 @@ def certified_regret(
     forecasts = as_predictions(game, "predictions", predictions)
     seen, observed, valid = as_seen(game, outcomes, observed)
     if game.is_class:
-        valid &= scores.check_hidden(game.experts, observed, scored=True)
+        valid &= check_hidden(game.experts, observed, scored=True)
     valid &= game.loss.are_predictions(forecasts).all() & rules.is_valid(game)
     return checks.nan_unless(valid, regrets(game, forecasts, seen, observed)[1])
 

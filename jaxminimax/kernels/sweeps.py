@@ -4,22 +4,146 @@ That makes a whole game O(MNT). Totals are over the rounds still to play, and of
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from jaxminimax._checks import Scalar
-from jaxminimax.kernels import lanes, tracing
-from jaxminimax.kernels.blocks import add_exactly, matmul, rows_of, scan_game, sums_before, take
+from jaxminimax.kernels import tracing
+from jaxminimax.kernels.blocks import add_exactly, matmul, scan_game, sums_before
 from jaxminimax.kernels.devices import by_platform
-from jaxminimax.kernels.estimates import clip_rounding
-from jaxminimax.kernels.lanes import PerExpert, PerPlayout, Totals, best_with, take_out
-from jaxminimax.kernels.medians import median
-from jaxminimax.values.playouts import Playouts, check_shared
+from jaxminimax.kernels.reductions import best_expert, clip_rounding, maximum, median
+
+Totals = Float[Array, "experts playouts"]
+# A GPU reduces the last axis best.
+Lanes = Float[Array, "lanes playouts experts"]
+PerExpert = Float[Array, "block experts"]
+PerPlayout = Float[Array, "block playouts"]
+Swept = tuple[Totals, PerPlayout, PerPlayout]
+
+LANE = 256
+
+
+def take_out(totals: Totals, gains: Float[Array, " experts"], weights: Float[Array, " playouts"]) -> Totals:
+    """The totals without one round."""
+    return totals - gains[:, None] * weights[None]
+
+
+def best_with(
+    totals: Totals, offsets: Float[Array, "cases experts"], temperature: Scalar | None = None
+) -> Float[Array, "cases playouts"]:
+    """The best expert's total on each playout, for each row of offsets."""
+    return best_expert(lambda rows: totals[None, rows] + offsets[:, rows, None], len(totals), temperature)
+
+
+def two_maxima(
+    totals: Totals,
+    gains: PerExpert,
+    weights: PerPlayout,
+    offsets: PerExpert,
+    jumps: PerExpert,
+    temperature: Scalar | None,
+) -> Swept:
+    """The totals after the block, and each round's best totals with its jumps added, and taken away."""
+    columns = (gains, weights, offsets + jumps, offsets - jumps)
+
+    def in_turn(totals: Totals, now: tuple[Array, ...]) -> tuple[Totals, Array]:
+        gain, weight, *sides = now
+        totals = take_out(totals, gain, weight)
+        return totals, best_with(totals, jnp.stack(sides), temperature)
+
+    def in_lanes(totals: Lanes, gain: Array, weight: Array, *sides: Array) -> tuple[Lanes, list[Array]]:
+        totals = totals - weight[:, :, None] * gain[:, None]
+        return totals, [maximum(totals + side[:, None], -1, temperature) for side in sides]
+
+    def on_accelerator() -> tuple[Totals, Array]:
+        starts, parts = _lanes(totals, columns)
+        ends, best = _scan_lanes(in_lanes, starts, parts)
+        return ends[-1].T, best[: len(gains)]
+
+    totals, best = by_platform(cpu=lambda: tracing.scan(in_turn, totals, columns), accelerator=on_accelerator)
+    return totals, best[:, 0], best[:, 1]
+
+
+def one_maximum(
+    totals: Totals,
+    gains: PerExpert,
+    signs: PerPlayout,
+    offsets: PerExpert,
+    moves: Float[Array, " block"],
+    temperature: Scalar | None,
+) -> Swept:
+    """`two_maxima` at half the work, where the jumps are the gains, and the offsets grow by ±1 times them: `moves`.
+
+    The maximum for a playout's own coin is then known from the round before, and only the flipped one is new.
+    """
+    columns = (gains, signs, offsets, moves[:, None])
+
+    def in_turn(carry: tuple[Totals, Array], now: tuple[Array, ...]) -> tuple[tuple[Totals, Array], Array]:
+        (totals, known), (gain, sign, offset, move) = carry, now
+        totals = take_out(totals, gain, sign)
+        flipped = best_expert(
+            lambda rows: take_out(totals[rows] + offset[rows, None], gain[rows], sign), len(totals), temperature
+        )
+        return (totals, jnp.where(sign == move, known, flipped)), jnp.stack([known, flipped])
+
+    def in_lanes(carry: tuple[Lanes, Array], *now: Array) -> tuple[tuple[Lanes, Array], list[Array]]:
+        (totals, known), (gain, sign, offset, move) = carry, now
+        own = sign[:, :, None] * gain[:, None]
+        totals = totals - own
+        flipped = maximum(totals + offset[:, None] - own, -1, temperature)
+        return (totals, jnp.where(sign == move, known, flipped)), [known, flipped]
+
+    def on_cpu() -> tuple[Totals, Array]:
+        (end, _), best = tracing.scan(in_turn, (totals, best_with(totals, offsets[:1], temperature)[0]), columns)
+        return end, best
+
+    def on_accelerator() -> tuple[Totals, Array]:
+        starts, parts = _lanes(totals, columns)
+        (ends, _), best = _scan_lanes(in_lanes, (starts, maximum(starts + parts[2][:, :1], -1, temperature)), parts)
+        return ends[-1].T, best[: len(gains)]
+
+    totals, best = by_platform(cpu=on_cpu, accelerator=on_accelerator)
+    return totals, jnp.where(signs > 0, best[:, 0], best[:, 1]), jnp.where(signs > 0, best[:, 1], best[:, 0])
+
+
+def _chunk(lanes: int, rounds: int) -> int:
+    """The rounds that a step unrolls. More take longer to compile, which only a long game repays."""
+    return 32 if lanes > 2 else min(rounds, 16)
+
+
+def _lanes(totals: Totals, columns: Sequence[Array]) -> tuple[Lanes, list[Float[Array, "lanes length width"]]]:
+    """Cut a block's gains, weights and other columns into lanes, and find each lane's first totals by a product."""
+    block = len(columns[0])
+    lanes = -(-block // LANE)
+    spare = -block % (lanes * _chunk(lanes, block))
+    parts = [jnp.pad(each, ((0, spare), (0, 0))).reshape(lanes, -1, each.shape[1]) for each in columns]
+    return totals.T[None] - sums_before(matmul(parts[1].mT, parts[0])), parts
+
+
+def _scan_lanes(one_round: Callable[..., Any], carry: Any, parts: list[Array]) -> tuple[Any, Array]:
+    """Take a round of every lane at once, and return the last carry and the outputs in the order of the rounds.
+
+    A step unrolls a chunk of rounds, of which XLA fuses eight maxima into a kernel. A gradient keeps a carry a step.
+    """
+    lanes, length, _ = parts[0].shape
+    chunk, one_round = _chunk(lanes, length), jax.jit(one_round)
+
+    def step(carry: Any, rounds: list[Array]) -> tuple[Any, Array]:
+        outputs = []
+        for now in zip(*rounds, strict=True):
+            carry, pair = one_round(carry, *now)
+            outputs += pair
+        return carry, jnp.stack(outputs)
+
+    steps = [each.swapaxes(0, 1).reshape(length // chunk, chunk, lanes, -1) for each in parts]
+    carry, outputs = tracing.scan(jax.checkpoint(step, prevent_cse=False), carry, steps)
+    return carry, jnp.moveaxis(outputs, 2, 0).reshape(lanes * length, 2, -1)
+
 
 # The most observed rounds that an accelerator skips in one step, on its way to a hidden one.
 _WINDOW = 64
@@ -41,23 +165,6 @@ class Lead(NamedTuple):
         return Lead(self.level + rise, *add_exactly(self.ahead, self.residue, moves - rise))
 
 
-def _join(per_batch: Callable[[Array], Array], playouts: Playouts) -> Array:
-    parts = jax.vmap(per_batch, out_axes=1)(jnp.arange(playouts.batches, dtype=jnp.int32))
-    return parts.reshape(len(parts), -1)[:, : playouts.count]
-
-
-def opening_totals(experts: Float[Array, "experts rounds"], playouts: Playouts, key: PRNGKeyArray | None) -> Totals:
-    """Each expert's total over the whole game on each playout."""
-    check_shared(playouts.count, experts.shape)
-    middle = playouts.centres(experts)
-    return _join(lambda batch: playouts.totals(key, batch, experts, middle, jnp.ones_like(middle)), playouts)
-
-
-def signs(playouts: Playouts, key: PRNGKeyArray | None, rounds: Int[Array, " block"], dtype: jnp.dtype) -> PerPlayout:
-    """The signs that `opening_totals` gave these rounds."""
-    return _join(lambda batch: playouts.signs(key, batch, rounds, dtype), playouts)
-
-
 def differences(
     advice: Float[Array, "*block experts"], centre: Array, if_one: Array, if_zero: Array
 ) -> Float[Array, "*block playouts"]:
@@ -68,7 +175,7 @@ def differences(
 
 def scan_sweep(step: Callable[..., Any], totals: Totals, lead: Lead, rounds: int) -> tuple[tuple[Totals, Lead], Any]:
     """Scan `step((totals, lead), consecutive rounds)` over a game, in blocks that suit `sweep_block` on each device."""
-    return scan_game(step, (totals, lead), rounds, max(*totals.shape, totals.size // lanes.LANE))
+    return scan_game(step, (totals, lead), rounds, max(*totals.shape, totals.size // LANE))
 
 
 def sweep_block(
@@ -97,55 +204,13 @@ def sweep_block(
     added = moves[:, None] * gains if moves.ndim == 1 else moves
     arguments = (totals, gains, weights, (lead.ahead + lead.residue)[None] + sums_before(added))
     if moves.ndim == 1:
-        totals, up, down = lanes.one_maximum(*arguments, moves, temperature)
+        totals, up, down = one_maximum(*arguments, moves, temperature)
     else:
-        totals, up, down = lanes.two_maxima(*arguments, gains if jumps is None else jumps, temperature)
+        totals, up, down = two_maxima(*arguments, gains if jumps is None else jumps, temperature)
     return (totals, lead.moved(added.sum(axis=0))), up, down
 
 
-def sweep_game(
-    experts: Float[Array, "experts rounds"],
-    playouts: Playouts,
-    key: PRNGKeyArray | None,
-    totals: Totals,
-    behind: Float[Array, " experts"],
-    moves: Float[Array, " length"],
-    *,
-    first: Int[Array, ""] | int = 0,
-    observed: Bool[Array, " length"] | None = None,
-    temperature: Scalar | None = None,
-) -> tuple[Totals, Float[Array, " experts"], Float[Array, " length"]]:
-    """Play `len(moves)` rounds from round `first`: the totals and `behind` after them, and their predictions.
-
-    Args:
-        experts: the whole table.
-        playouts, key: those that gave the totals.
-        totals: over the rounds from `first` on.
-        behind: how far each expert's loss is behind the leader's.
-        moves: s = 2y − 1 for each round.
-        first: may be traced.
-        observed: by default all. An observed round predicts the mean of d. A hidden one predicts its median and is
-            charged at its worst case, and its move is ignored but must be finite.
-        temperature: softens the maximum over experts.
-    """
-
-    def step(carry: tuple[Totals, Lead], rounds: Array) -> tuple[tuple[Totals, Lead], Array]:
-        advice, drawn = take(experts, first + rounds), signs(playouts, key, first + rounds, experts.dtype)
-        block = _Block(rows_of(experts, first + rounds), playouts.centres(advice), drawn)
-        if observed is None:
-            carry, predictions = _means(*carry, block, take(moves, rounds), temperature)
-        else:
-            arguments = (*carry, block, take(moves, rounds), take(observed, rounds), temperature)
-            carry, predictions = by_platform(
-                cpu=lambda: _masked_in_turn(*arguments), accelerator=lambda: _masked_by_leaps(*arguments)
-            )
-        return carry, clip_rounding(predictions, advice.min(axis=0), advice.max(axis=0))
-
-    (totals, lead), predictions = scan_sweep(step, totals, Lead.of(behind), len(moves))
-    return totals, -lead.ahead, predictions
-
-
-class _Block(NamedTuple):
+class Block(NamedTuple):
     advice: Float[Array, "*block experts"]
     centres: Float[Array, "*block"]
     signs: Float[Array, "*block playouts"]
@@ -160,20 +225,27 @@ class _Block(NamedTuple):
         return jnp.where(observed[..., None], signs[..., None] * self.gains, hidden)
 
 
-def _means(totals: Totals, lead: Lead, block: _Block, moves: Array, temperature: Scalar | None) -> tuple[Any, Array]:
+def sweep_observed(
+    totals: Totals, lead: Lead, block: Block, moves: Array, temperature: Scalar | None
+) -> tuple[Any, Array]:
     carry, if_one, if_zero = sweep_block(totals, lead, block.gains, block.signs, moves, None, temperature)
     return carry, block.centres + (if_one - if_zero).mean(axis=1) / 2
 
 
-def _next_differences(later: Totals, lead: Lead, now: _Block, temperature: Scalar | None) -> Array:
+def sweep_masked(*arguments: Any) -> tuple[tuple[Totals, Lead], Array]:
+    """Like `sweep_observed`, with `observed` after `moves`. A hidden round predicts the median of d."""
+    return by_platform(cpu=lambda: _masked_in_turn(*arguments), accelerator=lambda: _masked_by_leaps(*arguments))
+
+
+def _next_differences(later: Totals, lead: Lead, now: Block, temperature: Scalar | None) -> Array:
     if_one, if_zero = best_with(later, jnp.stack([lead.ahead + now.gains, lead.ahead - now.gains]), temperature)
     return differences(now.advice, now.centres, if_one, if_zero)
 
 
 def _masked_in_turn(
-    totals: Totals, lead: Lead, block: _Block, moves: Array, observed: Array, temperature: Scalar | None
+    totals: Totals, lead: Lead, block: Block, moves: Array, observed: Array, temperature: Scalar | None
 ) -> tuple[tuple[Totals, Lead], Array]:
-    def step(carry: tuple[Totals, Lead], inputs: tuple[_Block, Array, Array]) -> tuple[tuple[Totals, Lead], Array]:
+    def step(carry: tuple[Totals, Lead], inputs: tuple[Block, Array, Array]) -> tuple[tuple[Totals, Lead], Array]:
         (totals, lead), (now, move, seen) = carry, inputs
         totals = take_out(totals, now.gains, now.signs)
         # A real branch, so observed rounds do not pay for a median.
@@ -185,7 +257,7 @@ def _masked_in_turn(
 
 @jax.custom_jvp
 def _masked_by_leaps(
-    totals: Totals, lead: Lead, block: _Block, moves: Array, observed: Array, temperature: Scalar | None
+    totals: Totals, lead: Lead, block: Block, moves: Array, observed: Array, temperature: Scalar | None
 ) -> tuple[tuple[Totals, Lead], Array]:
     """Leap from one hidden round to the next to find their medians. All moves are then known, so sweep the rest."""
     length, gains = len(moves), block.gains
@@ -213,7 +285,7 @@ def _masked_by_leaps(
     last_hidden = jnp.where(observed, -1, rounds).max()
     start = (jnp.int32(0), totals, lead, jnp.zeros_like(moves))
     medians = tracing.while_loop(lambda state: state[0] <= last_hidden, leap, start)[-1]
-    carry, means = _means(totals, lead, block, block.moves(moves, observed, medians), temperature)
+    carry, means = sweep_observed(totals, lead, block, block.moves(moves, observed, medians), temperature)
     return carry, jnp.where(observed, means, medians)
 
 

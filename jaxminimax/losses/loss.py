@@ -4,6 +4,7 @@ Methods take one round: a `column` holds every expert's prediction for it. Calle
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import jax
@@ -16,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Real
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Settings
-from jaxminimax.kernels.estimates import clip_rounding
+from jaxminimax.kernels.reductions import clip_rounding, hard_maximum
 
 Column = Real[Array, "experts ..."]  # (N,) numbers or labels, or (N, K) chances
 Prediction = Float[Array, "*classes"]
@@ -61,17 +62,22 @@ class Loss(Settings):
         return ()
 
     @property
+    def has_classes(self) -> bool:
+        """Whether a prediction is a chance for each class."""
+        return False
+
+    @property
     def outcome_count(self) -> int | None:
         """How many outcomes there are, or None if they are real numbers."""
         return None
 
     @property
-    def outcome_mend(self) -> str:
+    def outcome_hint(self) -> str:
         """What to tell someone who gave an impossible outcome."""
         return "give a finite number"
 
     @property
-    def prediction_mend(self) -> str:
+    def prediction_hint(self) -> str:
         """What to tell a forecaster that made an impossible prediction."""
         return "keep the prediction finite"
 
@@ -97,7 +103,7 @@ class Loss(Settings):
             self = self._replace(**{name: end if checks.is_traced(end) else float(end)})
         return self
 
-    def is_sound(self) -> Bool[Array, ""] | bool:
+    def _is_sound(self) -> Bool[Array, ""] | bool:
         """Whether traced settings would have passed the constructor's checks."""
         return self.low is None or self.high is None or jnp.asarray(self.low <= self.high)
 
@@ -206,12 +212,12 @@ class Loss(Settings):
 
     # The guard
 
-    def strain(self, prediction: Prediction, target: Prediction) -> Number:
-        """Moving a share θ of the way to `target` costs at most x, if θ · strain ≤ allowance(x)."""
+    def worst_extra_loss(self, prediction: Prediction, target: Prediction) -> Number:
+        """A share θ of the way to `target` costs at most x, if θ times this is at most `affordable_extra_loss(x)`."""
         return self.worst_regrets(target, prediction[None])[0]
 
-    def allowance(self, risk: Float[Array, "*block"]) -> Float[Array, "*block"]:
-        """See `strain`."""
+    def affordable_extra_loss(self, risk: Float[Array, "*block"]) -> Float[Array, "*block"]:
+        """See `worst_extra_loss`."""
         return risk
 
     def saving(self, prediction: Prediction, target: Prediction, outcome: Number) -> Partial:
@@ -236,3 +242,131 @@ def as_floats(*values: ArrayInput) -> Sequence[Array]:
     """Arrays of one float type, broadcast together."""
     arrays = [jnp.asarray(checks.numeric("a prediction or outcome", value)) for value in values]
     return jnp.broadcast_arrays(*(array.astype(checks.float_dtype(arrays[0])) for array in arrays))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Square(Loss):
+    """(prediction − outcome)², for (N, T) real predictions and real outcomes. It rewards the mean.
+
+    Args:
+        low: the least outcome for which bounds hold, by default the table's least prediction.
+        high: the greatest. An outcome outside the range is still scored truly.
+
+    Example:
+        >>> float(jm.losses.Square()(2.0, 5.0))
+        9.0
+    """
+
+    low: Scalar | None = None
+    high: Scalar | None = None
+    linearised: ClassVar[bool] = False
+    tight: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        ends = {"low": self.low, "high": self.high}
+        self._set(**{name: checks.as_number(name, end) for name, end in ends.items() if end is not None})
+        if isinstance(self.low, float) and isinstance(self.high, float) and self.low >= self.high:
+            raise ValueError(f"low is {self.low:g} and high is {self.high:g}: give a low that is below high.")
+
+    def __call__(self, prediction: ArrayInput, outcome: ArrayInput) -> Float[Array, "..."]:
+        prediction, outcome = as_floats(prediction, outcome)
+        return (prediction - outcome) ** 2
+
+    def regrets(self, prediction: Prediction, column: Column, outcome: Number) -> PerExpert:
+        return (prediction - column) * ((prediction - outcome) + (column - outcome))
+
+    @property
+    def mixability(self) -> Scalar | None:
+        if self.low is None or self.high is None:
+            return None
+        return 2 / jnp.maximum((self.high - self.low) ** 2, 1e-30)
+
+    def branches(self, column: Column) -> Float[Array, "2 experts"]:
+        # Regret is convex in the outcome, so the adversary takes an end. Losses are relative to the first expert's.
+        return jnp.stack([-self.regrets(column[0], column, end) for end in self.extremes(column[0], column[0])])
+
+    def equalise(self, values: Float[Array, " 2"], column: Column) -> tuple[Prediction, Number]:
+        low, high = self.extremes(column[0], column[0])
+        width = jnp.where(high > low, high - low, 1)
+        prediction = jnp.clip(column[0] + (values[1] - values[0]) / (2 * width), low, high)
+        totals = jnp.stack([self.regrets(prediction, column[:1], end)[0] for end in (low, high)]) + values
+        return prediction, hard_maximum(totals, 0)
+
+
+class Piecewise(Loss):
+    """A subclass gives `prices`: what a unit too high costs, and a unit too low."""
+
+    tight: ClassVar[bool] = True
+
+    def prices(self, dtype: Any) -> tuple[Number, Number]:
+        """A and B."""
+        raise NotImplementedError
+
+    def __call__(self, prediction: ArrayInput, outcome: ArrayInput) -> Float[Array, "..."]:
+        prediction, outcome = as_floats(prediction, outcome)
+        over, under = self.prices(prediction.dtype)
+        return jnp.maximum(over * (prediction - outcome), under * (outcome - prediction))
+
+    def for_table(self, table: Any) -> Self:
+        return self
+
+    def slopes(self, column: Column) -> tuple[Number, Number]:
+        return self.prices(column.dtype)
+
+    def gradient(self, prediction: Prediction, outcome: Number) -> Prediction:
+        over, under = self.prices(prediction.dtype)
+        return jnp.where(prediction > outcome, over, jnp.where(prediction < outcome, -under, 0))
+
+    def extremes(self, low: Number, high: Number) -> Float[Array, " 2"]:
+        return jnp.stack([low, high])
+
+    def charges(self, column: Column, outcome: Number) -> PerExpert:
+        # Beyond the experts an outcome costs them all alike, and a huge one would drown their differences.
+        return self.of_experts(column, jnp.clip(outcome, column.min(), column.max()))
+
+    def regrets(self, prediction: Prediction, column: Column, outcome: Number) -> PerExpert:
+        over, under = self.prices(prediction.dtype)
+        between = self(prediction, outcome) - self(column, outcome)
+        above, below = outcome >= jnp.maximum(prediction, column), outcome <= jnp.minimum(prediction, column)
+        return jnp.where(above, under * (column - prediction), jnp.where(below, over * (prediction - column), between))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Absolute(Piecewise):
+    """|prediction − outcome|, for (N, T) real predictions and any real outcomes. It rewards the median.
+
+    Example:
+        >>> float(jm.losses.Absolute()(2.0, 5.0))
+        3.0
+    """
+
+    def prices(self, dtype: Any) -> tuple[Number, Number]:
+        return jnp.ones((), dtype), jnp.ones((), dtype)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pinball(Piecewise):
+    """The loss that rewards a quantile, for (N, T) real predictions and any real outcomes.
+
+    Args:
+        level: the quantile, strictly between 0 and 1. A unit too low costs `level`, and a unit too high `1 − level`.
+
+    Example:
+        >>> float(jm.losses.Pinball(0.75)(2.0, 6.0))
+        3.0
+    """
+
+    level: Scalar
+
+    def __post_init__(self) -> None:
+        level = checks.as_number("level", self.level)
+        if isinstance(level, float) and not 0 < level < 1:
+            raise ValueError(f"level is {level:g}: give a quantile strictly between 0 and 1, such as 0.9.")
+        self._set(level=level)
+
+    def _is_sound(self) -> Bool[Array, ""]:
+        return jnp.asarray((self.level > 0) & (self.level < 1))
+
+    def prices(self, dtype: Any) -> tuple[Number, Number]:
+        level = jnp.asarray(self.level, dtype)
+        return 1 - level, level

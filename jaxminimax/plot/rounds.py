@@ -14,7 +14,7 @@ from jaxminimax.engine.play import Record
 from jaxminimax.game import rules
 from jaxminimax.game.regret import as_outcomes, as_predictions, running_regret
 from jaxminimax.game.rules import Experts
-from jaxminimax.kernels.estimates import Estimate
+from jaxminimax.kernels.reductions import Estimate
 from jaxminimax.plot import style
 from jaxminimax.values.profile import Profile
 
@@ -65,7 +65,7 @@ def game(
     predictions = as_predictions(played, "record", record.predictions)
     outcomes = np.asarray(as_outcomes(played, outcomes))
     queried, unknown = np.asarray(record.queried), np.isnan(outcomes)
-    mend = f"that round was queried, so {played.loss.outcome_mend}"
+    mend = f"that round was queried, so {played.loss.outcome_hint}"
     checks.reject_first("outcomes", outcomes, unknown & queried, mend)
     price = 0.0 if cost is None else float(checks.as_nonnegative("cost", cost))
     level, queries = None if bound is None else _as_level(bound), checks.as_flag("queries", queries)

@@ -14,7 +14,7 @@ import jaxminimax as jm
 from jaxminimax.advisers import votes
 from jaxminimax.engine.play import all_decisions
 from jaxminimax.engine.protocol import Decision
-from jaxminimax.game import padding, rules
+from jaxminimax.game import rules
 from jaxminimax.game.regret import total
 from jaxminimax.game.rules import Game
 from jaxminimax.reports.mode import Mode
@@ -91,8 +91,8 @@ def decisions_of(forecasters: Sequence[jm.Forecaster], game: jm.Game, outcomes: 
 
 def long_enough(forecasters: Sequence[Any], game: jm.Game, outcomes: np.ndarray) -> tuple[jm.Game, Any]:
     """The game and its outcomes, padded as `play` would, so that a table which grows seldom compiles again."""
-    long = padding.padded(game) if all(forecaster._pads() for forecaster in forecasters) else game
-    return long, padding.lengthened(outcomes.astype(game.dtype), long.rounds)
+    long = rules.padded(game) if all(forecaster._pads() for forecaster in forecasters) else game
+    return long, rules.lengthened(outcomes.astype(game.dtype), long.rounds)
 
 
 class Field:
@@ -133,12 +133,12 @@ class Scorer:
     """Scores decisions on one table, all by one program."""
 
     def __init__(self, game: Game, outcomes: Float[np.ndarray, " rounds"]) -> None:
-        self.game, self.rounds = padding.padded(game._replace(delay=0)), game.rounds
+        self.game, self.rounds = rules.padded(game._replace(delay=0)), game.rounds
         known = ~np.isnan(outcomes)
         self._outcomes = self._long(np.where(known, outcomes, 0).astype(game.dtype)), self._long(known)
 
     def _long(self, values: np.ndarray) -> Array:
-        return padding.lengthened(values[: self.rounds], self.game.rounds)
+        return rules.lengthened(values[: self.rounds], self.game.rounds)
 
     def call(self, decisions: Decision | None = None) -> tuple:
         """The program and its arguments. It gives the experts' totals first, and those need no decisions."""

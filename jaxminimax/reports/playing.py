@@ -10,7 +10,7 @@ from jaxtyping import Bool
 
 import jaxminimax as jm
 from jaxminimax.forecasters.stream import streamed
-from jaxminimax.game import padding, rules
+from jaxminimax.game import rules
 from jaxminimax.game.regret import overshoot
 from jaxminimax.labelling.buyer import Buyer, guarded_bound
 from jaxminimax.reports.mode import Mode
@@ -19,7 +19,7 @@ from jaxminimax.reports.programs import Start, side_by_side
 from jaxminimax.tables import Table, kinds
 from jaxminimax.tables.answers import Answered
 from jaxminimax.tables.stamps import Terms
-from jaxminimax.values.methods import EXACT_BY_DEFAULT
+from jaxminimax.values.playouts import EXACT_BY_DEFAULT
 
 
 def play_whole(table: Table, terms: Terms, mode: Mode) -> Played:
@@ -50,7 +50,7 @@ def _rivals(table: Table) -> dict[str, jm.Forecaster]:
 def _with_hidden_rounds(table: Table, terms: Terms, mode: Mode, game: jm.Game, key: Any) -> Played:
     known, masks = ~np.isnan(table.outcomes), kinds.counts_mistakes(table) and not mode.delay
     long, outcomes = long_enough([mode.adviser], game, table.outcomes)
-    forecaster = jm.Guarded(jm.Masked(padding.lengthened(known, long.rounds, filler=True)), advice=mode.adviser)
+    forecaster = jm.Guarded(jm.Masked(rules.lengthened(known, long.rounds, filler=True)), advice=mode.adviser)
     with side_by_side() as start:
         ours = start(decisions_of, [forecaster], long, outcomes, key) if masks else None
         promised, field = started(start, game, key), Field(start, table, game, {}, key)
@@ -78,8 +78,8 @@ def _with_overshoot(played: Played, game: jm.Game, known: Bool[np.ndarray, " rou
     outcomes = np.where(known, played.table.outcomes, low).astype(game.dtype)
     outside, extra = int(np.count_nonzero((outcomes < low) | (outcomes > high))), 0.0
     if outside:
-        long = padding.padded(game._replace(delay=0))
-        per_round = (padding.lengthened(each, long.rounds) for each in (played.results.decisions.prediction, outcomes))
+        long = rules.padded(game._replace(delay=0))
+        per_round = (rules.lengthened(each, long.rounds) for each in (played.results.decisions.prediction, outcomes))
         extra = float(overshoot(long, *per_round))
     assert played.bound is not None
     bound = jm.Estimate(played.bound.mean + extra, played.bound.stderr)
@@ -103,11 +103,11 @@ def play_tracking(table: Table, terms: Terms, mode: Mode) -> Played:
     """The leader is then the best such sequence so far. A blank round is left out, and the adviser forecasts it."""
     assert mode.switches is not None
     game, key, known = game_of(table), jax.random.key(terms.seed), ~np.isnan(table.outcomes)
-    own, outcomes = padding.padded(part_of(game, known)), table.outcomes[known].astype(game.dtype)
+    own, outcomes = rules.padded(part_of(game, known)), table.outcomes[known].astype(game.dtype)
     sequences = jm.classes.Switching(own.experts, min(mode.switches, len(outcomes) - 1))
     forecaster = jm.Guarded(jm.Minimax(), advice=None if mode.advice == "leader" else mode.adviser)
     rivals = {"Fixed share": jm.baselines.FixedShare(), "Follow the leader": jm.baselines.FollowTheLeader()}
-    long = padding.lengthened(outcomes, own.rounds)
+    long = rules.lengthened(outcomes, own.rounds)
     with side_by_side() as start:
         ours = start(decisions_of, [forecaster], rules.as_game(sequences), long, key)
         found, field = start(_value_and_best, sequences, long, key), Field(start, table, game, rivals, key)
@@ -160,9 +160,9 @@ def started(start: Start, game: jm.Game, key: Any) -> Callable[[], Promises]:
     """Get the work under way, and return what waits for it."""
     if game.is_binary and not game.delay:
         exact = 2 ** min(game.rounds, 64) <= PLAYOUTS
-        value = start(_binary_value, (game if exact else padding.padded(game)).experts, key)
+        value = start(_binary_value, (game if exact else rules.padded(game)).experts, key)
         return lambda: Promises((value.result(), value.result()), value.result())
-    found = start(_bounds, padding.padded(game), key)
+    found = start(_bounds, rules.padded(game), key)
 
     def wait() -> Promises:
         value, minimax, hedge = found.result()

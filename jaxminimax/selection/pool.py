@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxminimax import _checks as checks
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.losses.zero_one import ZeroOne
+from jaxminimax.losses.categorical import ZeroOne
 from jaxminimax.selection.scores import Chances, Labels, Scores
 
 _MOST_MODELS, _MOST_CELLS = 4096, 2**28

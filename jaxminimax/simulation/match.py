@@ -21,9 +21,8 @@ from jaxminimax.game import rules
 from jaxminimax.game.regret import regrets as final_regrets
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins, tracing
-from jaxminimax.kernels.blocks import add_exactly
+from jaxminimax.kernels.blocks import add_exactly, entry, with_entry
 from jaxminimax.kernels.devices import by_platform
-from jaxminimax.kernels.rings import entry, with_entry
 
 Summary = Callable[..., Any]
 # However few the experts, a round may have this many playouts.
@@ -98,7 +97,7 @@ def first_fault(match: Match, key: PRNGKeyArray) -> str:
         return f"on round {index} {made}: {decision_mend(game)}"
     if unanswered[index]:
         return (
-            f"on round {index} {type(match.adversary).__name__} answered {outcomes[index]:g}: {game.loss.outcome_mend}"
+            f"on round {index} {type(match.adversary).__name__} answered {outcomes[index]:g}: {game.loss.outcome_hint}"
         )
     return "its table holds a value that is no prediction, or its losses are infinite: mend the table or the forecaster"
 
@@ -159,7 +158,7 @@ def _answer(adversary: Adversary, game: Game, state: Any, turn: Turn) -> tuple[A
     answer = adversary.answer(rules.as_given(game), state, turn)
     if not (isinstance(answer, tuple) and len(answer) == 2 and answer[1] is not None and jnp.ndim(answer[1]) == 0):
         name = type(adversary).__name__
-        raise ValueError(f"{name}.answer must return (state, outcome), with one outcome: {game.loss.outcome_mend}.")
+        raise ValueError(f"{name}.answer must return (state, outcome), with one outcome: {game.loss.outcome_hint}.")
     return answer[0], jnp.asarray(answer[1]).astype(game.dtype)
 
 

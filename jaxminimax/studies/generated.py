@@ -17,8 +17,8 @@ from jaxminimax.engine.protocol import call_hook
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins
+from jaxminimax.losses.categorical import ZeroOne
 from jaxminimax.losses.loss import Loss
-from jaxminimax.losses.zero_one import ZeroOne
 from jaxminimax.simulation.match import Match
 from jaxminimax.simulation.simulate import game_key
 from jaxminimax.studies.entries import distinct

@@ -1,6 +1,5 @@
 """Send a hypothesis to a receiver that minimises mistakes, in the fewest examples."""
 
-from jaxminimax.teaching import classes
 from jaxminimax.teaching.channel import Delivery, transmit
 from jaxminimax.teaching.compression import Compression, compress
 from jaxminimax.teaching.covers import Cover, active_cover, greedy_cover

@@ -7,18 +7,222 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._pytrees import brief
-from jaxminimax.game import padding, rules
+from jaxminimax.game import rules
+from jaxminimax.game.regret import total
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels import coins
-from jaxminimax.kernels.estimates import Estimate, certain, safe_sqrt
-from jaxminimax.losses.zero_one import ZeroOne, are_labels
-from jaxminimax.values import class_positions, induction, methods, opponents, potential, quantities, rankings
-from jaxminimax.values.methods import PlayoutsInput
-from jaxminimax.values.playouts import Exact, Independent
+from jaxminimax.kernels import coins, tracing
+from jaxminimax.kernels.blocks import matmul
+from jaxminimax.kernels.reductions import Estimate, average, certain, hard_maximum, safe_sqrt
+from jaxminimax.losses.categorical import ZeroOne, are_labels
+from jaxminimax.losses.loss import Column, Loss, Number, Prediction
+from jaxminimax.values import quantities, rankings
+from jaxminimax.values.playouts import Exact, Independent, PlayoutsInput, as_playouts
+
+BY_DEFAULT = 2**12
+ON_REQUEST = 2**16
+
+
+def is_short(game: Game, sequences: int = BY_DEFAULT) -> bool:
+    """Whether the game has at most that many sequences. A real outcome has two that matter: the extremes."""
+    return game.rounds < sequences.bit_length() and (game.loss.outcome_count or 2) ** game.rounds <= sequences
+
+
+def check_short(game: Game) -> None:
+    """Reject a game that is too long for `playouts=Exact()`."""
+    if not is_short(game, ON_REQUEST):
+        raise ValueError(
+            f"playouts=Exact() takes at most {ON_REQUEST:,} sequences of outcomes under this loss, and the game has "
+            f"{game.loss.outcome_count or 2}^{game.rounds}: leave playouts at its default."
+        )
+
+
+def solve(game: Game, behind: Float[Array, " experts"], first: Int[Array, ""] | int) -> tuple[Number, Prediction]:
+    """The value and the optimal prediction before round `first`, when the experts have lost `behind` so far."""
+    rounds = jnp.arange(game.rounds, dtype=jnp.int32)
+    columns = rules.columns(game, rounds)[0]
+    losses = jax.vmap(game.loss.branches)(columns).astype(game.dtype)
+    # The rounds already played stay in the tree, with nothing at stake, so that its shape is fixed.
+    totals = -behind[None]
+    for branches in jnp.where((rounds >= first)[:, None, None], losses, 0):
+        totals = (totals[:, None] - branches[None]).reshape(-1, game.count)
+    values = hard_maximum(totals, 1)
+    found = [(values[0], jnp.zeros(game.loss.shape, game.dtype))]
+    for column in columns[::-1]:
+        predictions, values = jax.vmap(game.loss.equalise, (0, None))(values.reshape(-1, losses.shape[1]), column)
+        found.insert(0, (values[0], predictions[0]))
+    value, prediction = (jnp.stack(each)[first] for each in zip(*found, strict=True))
+    return value, prediction
+
+
+# Rates lie on a grid of this many to the octave, so that the best one stays put as the experts move a little.
+_STEPS = 8
+# In a longer game each round's term is nearly quadratic, and the rate that this suggests needs no search.
+_SEARCHED_ROUNDS = 1024
+# Below this a series is good to float32's precision, where the closed form would cancel.
+_SMALL = 0.125
+
+
+class Tuning(NamedTuple):
+    """η, whether the centre is the midrange or else the mean, and each expert's sum over the whole game."""
+
+    rate: Number
+    midrange: Bool[Array, ""]
+    ahead: Float[Array, " experts"]
+
+    @property
+    def bound(self) -> Number:
+        """Φ_0(0), which bounds the regret."""
+        return jax.nn.logsumexp(self.ahead) / self.rate
+
+
+def gaps(column: Column, midrange: Bool[Array, ""] | bool) -> Float[Array, " experts"]:
+    """g, exactly 0 where all experts agree."""
+    apart = column - column[0]
+    return apart - jnp.where(midrange, (apart.min() + apart.max()) / 2, apart.mean())
+
+
+def cumulants(loss: Loss, column: Column, rate: Number, midrange: Bool[Array, ""] | bool) -> Float[Array, " experts"]:
+    """ln E exp(η · w · g) for one round."""
+    down, up = loss.slopes(column)
+    # w is (A + B) times a coin that shows 1 with this chance, less its mean.
+    chance, z = down / (down + up), (down + up) * rate * gaps(column, midrange)
+    variance, skew, small = chance * (1 - chance), 1 - 2 * chance, jnp.clip(z, -_SMALL, _SMALL)
+    terms = (1 / 2, skew / 6, (1 - 6 * variance) / 24, skew * (1 - 12 * variance) / 120)
+    series = variance * small**2 * (terms[0] + small * (terms[1] + small * (terms[2] + small * terms[3])))
+    # Taking out the larger exponent leaves one exponential, which cannot overflow.
+    larger = jnp.where(z > 0, chance, 1 - chance)
+    closed = (1 - larger) * jnp.abs(z) + jnp.log(larger + (1 - larger) * jnp.exp(-jnp.abs(z)))
+    return jnp.where(jnp.abs(z) < _SMALL, series, closed)
+
+
+def tune(game: Game) -> Tuning:
+    """The centre and the rate with the least bound, as far as a search finds them. The bound holds for any."""
+    frozen, loss = lax.stop_gradient(game), lax.stop_gradient(game.loss)
+
+    def halved_variances(column: Column) -> tuple[Array, ...]:
+        return tuple(math.prod(loss.slopes(column)) * gaps(column, midrange) ** 2 / 2 for midrange in (False, True))
+
+    def best(rates: Array, ahead: Array) -> tuple[Array, Array]:
+        bounds = jax.nn.logsumexp(ahead, axis=-1) / rates
+        index = jnp.argmin(bounds.ravel())
+        return jnp.broadcast_to(rates, bounds.shape).ravel()[index], index >= bounds.shape[1]
+
+    variances = total(frozen, halved_variances)
+    guess = jnp.round(jnp.log2(math.log(max(game.count, 2)) / jnp.maximum(variances.max(), 1e-30)) / 2)
+    rates = 2 ** (guess + jnp.arange(-3 * _STEPS, 3 * _STEPS, dtype=game.dtype) / _STEPS)[None]
+    rate, midrange = best(rates, rates[..., None] ** 2 * variances[:, None])
+    if game.rounds <= _SEARCHED_ROUNDS:
+        near = rate * 2 ** (jnp.arange(-3, 5, dtype=game.dtype) / 4)
+        sums = total(frozen, lambda column: jax.vmap(lambda rate: cumulants(loss, column, rate, midrange))(near))
+        rate = best(near[None], sums[None])[0]
+    return Tuning(rate, midrange, total(game, lambda column: cumulants(game.loss, column, rate, midrange)))
+
+
+def best_above_mean(totals: Float[Array, "experts playouts"]) -> Estimate:
+    """The mean of the best total, if each expert's has mean 0. Taking off their mean then only lowers the variance."""
+    return average(hard_maximum(totals, 0) - totals.mean(axis=0), exact=False)
+
+
+def _uniforms(key: PRNGKeyArray, rounds: Array, playouts: int, game: Game) -> Float[Array, "block playouts"]:
+    return (rankings.words(key, rounds, playouts) >> 8).astype(jnp.int32).astype(game.dtype) / 2**24
+
+
+def lopsided_coins(game: Game, key: PRNGKeyArray, playouts: int) -> Estimate:
+    """Outcomes above or below all experts, at odds that make every prediction as good. It is the value itself."""
+
+    def step(totals: Array, rounds: Array) -> tuple[Array, None]:
+        columns = rules.columns(game, rounds)[0]
+        down, up = (side[:, None] for side in jax.vmap(game.loss.slopes)(columns))
+        weights = jnp.where(_uniforms(key, rounds, playouts, game) < down / (down + up), up, -down)
+        return totals + matmul((columns - columns[:, :1]).T, weights), None
+
+    return best_above_mean(rules.scan_rounds(step, jnp.zeros((game.count, playouts), game.dtype), game, playouts)[0])
+
+
+def named_labels(game: Game, key: PRNGKeyArray, playouts: int) -> Estimate:
+    """One of the k labels that some expert gives a chance, uniformly. No prediction is right more than 1 time in k."""
+
+    def move(column: Column, slots: rankings.Slots, drawn: Array) -> Array:
+        chosen = (drawn % jnp.maximum(slots.size, 1).astype(jnp.uint32)).astype(jnp.int32)
+        hits = (jnp.arange(rankings.width(game), dtype=jnp.int32)[:, None] == chosen[None]) & (slots.size > 0)
+        return rankings.moves(column, slots, hits.astype(game.dtype))
+
+    def shortfall(column: Column) -> Array:
+        """By how much the experts' mean falls short of 1/k, which it does only where labels are missing."""
+        count = rankings.named(column, game).sum(dtype=game.dtype)
+        missing = (~game.loss.awake(column)).mean(dtype=game.dtype) if are_labels(column) else 0
+        return (missing / jnp.where(count > 0, count, game.loss.shape[0]))[None]
+
+    totals = rankings.sum_moves(
+        game, lambda column, _: rankings.slots_of(rankings.named(column, game), game), move, key, playouts
+    )
+    mean, stderr = best_above_mean(totals)
+    return Estimate(mean - total(game, shortfall)[0], stderr)
+
+
+def _outcome_chances(game: Game, column: Column) -> Float[Array, "outcomes experts"]:
+    """Each expert as a distribution over the loss's branches, whose mean is its prediction."""
+    if game.loss.outcome_count:
+        return column.T if game.loss.has_classes else jnp.stack([1 - column, column])
+    low, high = game.loss.extremes(column[0], column[0])
+    share = jnp.clip((column - low) / jnp.where(high > low, high - low, 1), 0, 1)
+    return jnp.stack([1 - share, share])
+
+
+def _drawn(chances: Float[Array, "outcomes playouts"], uniforms: Float[Array, " playouts"]) -> Array:
+    running = jnp.cumsum(lax.stop_gradient(chances), axis=0)
+    return (running[:-1] <= uniforms[None] * running[-1:]).sum(axis=0, dtype=jnp.int32)
+
+
+def _likelihoods(chances: Float[Array, "outcomes experts"], outcomes: Array) -> Float[Array, "playouts experts"]:
+    return jnp.log(jnp.maximum(chances, jnp.finfo(chances.dtype).tiny))[outcomes]
+
+
+def shtarkov(game: Game, key: PRNGKeyArray, playouts: int) -> Estimate:
+    """The value under log loss: ln Σ_f E max_g (g's posterior), with the outcomes drawn from expert f."""
+    sources = jnp.arange(max(-(-playouts // game.count), 2) * game.count, dtype=jnp.int32) % game.count
+
+    def one(totals: Array, now: tuple[Array, Array]) -> tuple[Array, None]:
+        chances = _outcome_chances(game, now[0])
+        totals = totals + _likelihoods(chances, _drawn(chances[:, sources], now[1]))
+        return totals - lax.stop_gradient(jnp.take_along_axis(totals, sources[:, None], axis=1)), None
+
+    def step(totals: Array, rounds: Array) -> tuple[Array, None]:
+        return tracing.scan(one, totals, (rules.columns(game, rounds)[0], _uniforms(key, rounds, len(sources), game)))
+
+    totals = rules.scan_rounds(step, jnp.zeros((len(sources), game.count), game.dtype), game, len(sources))[0]
+    # The sequences came from the mean of the experts. Holding that fixed, as a proposal, makes the gradient right.
+    ratios = jnp.exp(hard_maximum(totals, 1) - lax.stop_gradient(jax.nn.logsumexp(totals, axis=1)))
+    mean, stderr = average(ratios, exact=False)
+    return Estimate(jnp.log(game.count * mean), stderr / mean)
+
+
+def one_true_expert(game: Game, key: PRNGKeyArray, playouts: int) -> Estimate:
+    """Outcomes drawn from a random expert. Under Brier and square loss the best reply is the posterior mean."""
+    sources = jax.random.randint(coins.stream(key, "sources"), (playouts,), 0, game.count)
+
+    def one(carry: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+        (likelihoods, regrets), (column, uniforms) = carry, now
+        chances = _outcome_chances(game, column)
+        drawn = _drawn(chances[:, sources], uniforms)
+        outcomes = (
+            drawn.astype(game.dtype) if game.loss.outcome_count else game.loss.extremes(column[0], column[0])[drawn]
+        )
+        replies = matmul(jax.nn.softmax(likelihoods, axis=1), game.loss.within(column))
+        regrets = regrets + jax.vmap(game.loss.regrets, (0, None, 0))(replies, column, outcomes)
+        return (likelihoods + _likelihoods(chances, drawn), regrets), None
+
+    def step(carry: tuple[Array, Array], rounds: Array) -> tuple[tuple[Array, Array], None]:
+        return tracing.scan(one, carry, (rules.columns(game, rounds)[0], _uniforms(key, rounds, playouts, game)))
+
+    zeros = jnp.zeros((playouts, game.count), game.dtype)
+    return average(hard_maximum(rules.scan_rounds(step, (zeros, zeros), game, playouts)[0][1], 1), exact=False)
+
 
 DEFAULT_COUNT = 1024
 Bound = TypeVar("Bound", bound=Estimate | None)
@@ -50,7 +254,7 @@ def value_bounds(game: Experts, *, key: PRNGKeyArray | None = None, playouts: Pl
         >>> [round(float(side.mean)) for side in jm.value_bounds(game, key=jax.random.key(0))]
         [4, 5]
     """
-    return _bounds(rules.as_game(game), checks.as_key(key), methods.as_playouts(playouts))
+    return _bounds(rules.as_game(game), checks.as_key(key), as_playouts(playouts))
 
 
 @jax.jit(static_argnames="count")
@@ -75,8 +279,8 @@ def _where(first: Array, one: Estimate, other: Estimate) -> Estimate:
 def is_solved(game: Game, playouts: PlayoutsInput) -> bool:
     """Whether these playouts ask for backward induction, which a short game gets by default."""
     if isinstance(playouts, Exact):
-        induction.check_short(game)
-    return isinstance(playouts, Exact) or induction.is_short(game)
+        check_short(game)
+    return isinstance(playouts, Exact) or is_short(game)
 
 
 def is_known(game: Game, playouts: PlayoutsInput) -> bool:
@@ -106,7 +310,7 @@ def hedge_bound(game: Game) -> Float[Array, ""]:
 
 def ranking_bound(game: Game, key: PRNGKeyArray, count: int) -> Estimate:
     """The mean of the best total over ranking playouts."""
-    return opponents.best_above_mean(rankings.totals(game, key, count))
+    return best_above_mean(rankings.totals(game, key, count))
 
 
 def mixing_bound(game: Game) -> Float[Array, ""]:
@@ -114,9 +318,9 @@ def mixing_bound(game: Game) -> Float[Array, ""]:
     return math.log(game.count) / jnp.asarray(game.loss.mixability, game.dtype)
 
 
-def summed_over_hands(bound: Callable[[Game, Any], Bound], game: Game, key: Any) -> Bound:
+def summed_over_copies(bound: Callable[[Game, Any], Bound], game: Game, key: Any) -> Bound:
     """A bound for a game with a delay: the sum of the bounds of the games that are dealt from it."""
-    hands = padding.dealt(game)
+    hands = rules.split_round_robin(game)
     keys = None if key is None else jax.random.split(key, len(hands))
     each = jax.lax.map(lambda own: bound(game._replace(experts=own[0], delay=0), own[1]), (hands, keys))
     return each and each._replace(mean=each.mean.sum(), stderr=safe_sqrt((each.stderr**2).sum()))
@@ -126,24 +330,22 @@ def upper_bound(game: Game, key: Any, playouts: PlayoutsInput, purpose: str) -> 
     """The least bound known on the value. `purpose` is what needs the key."""
     loss = game.loss
     if game.delay:
-        return summed_over_hands(lambda hand, key: upper_bound(hand, key, playouts, purpose), game, key)
+        return summed_over_copies(lambda hand, key: upper_bound(hand, key, playouts, purpose), game, key)
     if game.is_binary:
-        short = induction.is_short(game) and isinstance(playouts, int)
+        short = is_short(game) and isinstance(playouts, int)
         if isinstance(playouts, int) and not short:
             checks.need_key(key, purpose)
-        if game.is_class:
-            return class_positions.evaluate(class_positions.value, game.experts, None, key, None if short else playouts)
-        return quantities.binary_value(game.table, key=key, playouts=None if short else playouts)
+        return quantities.binary_value(game, key=key, playouts=None if short else playouts)
     count = as_count(playouts, game)
     if is_solved(game, playouts):
-        return certain(induction.solve(game, jnp.zeros(game.count, game.dtype), 0)[0])
+        return certain(solve(game, jnp.zeros(game.count, game.dtype), 0)[0])
     if loss.linearised and not loss.tight:
-        return certain(potential.tune(game).bound)
+        return certain(tune(game).bound)
     if loss.mixability is not None and loss.exp_concavity is None:
         return certain(mixing_bound(game))
     key = coins.stream(checks.need_key(key, purpose), "playouts")
     if not isinstance(loss, ZeroOne):
-        return (opponents.lopsided_coins if loss.linearised else opponents.shtarkov)(game, key, count)
+        return (lopsided_coins if loss.linearised else shtarkov)(game, key, count)
     ranked, hedge = ranking_bound(game, key, count), hedge_bound(game)
     return _where(hedge < ranked.mean, certain(hedge), ranked)
 
@@ -155,14 +357,14 @@ def _lower_bound(game: Game, key: Any, playouts: PlayoutsInput) -> Estimate:
         if not (game.is_binary or (game.loss.linearised and game.loss.tight)):
             return lower
         # An adversary may keep to one side for d + 1 rounds, none of which is seen before they are over.
-        hands = padding.dealt(game._replace(experts=game.table))
+        hands = rules.split_round_robin(game._replace(experts=game.table))
         repeated = upper_bound(prompt._replace(experts=hands.mean(axis=0)), key, playouts, "sampling playouts")
         repeated = Estimate(len(hands) * repeated.mean, len(hands) * repeated.stderr)
         return _where(repeated.mean > lower.mean, repeated, lower)
     if not game.loss.tight:
         return certain(jnp.zeros((), game.dtype))
     key, count = coins.stream(checks.need_key(key, "sampling playouts"), "lower"), as_count(playouts, game)
-    return (opponents.named_labels if isinstance(game.loss, ZeroOne) else opponents.one_true_expert)(game, key, count)
+    return (named_labels if isinstance(game.loss, ZeroOne) else one_true_expert)(game, key, count)
 
 
 def two_labels(game: Game) -> Float[Array, "experts rounds"]:

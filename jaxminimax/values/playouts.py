@@ -1,5 +1,6 @@
 """The kinds of playouts. Each turns a table into per-expert totals, a batch of playouts at a time."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
@@ -10,13 +11,15 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
+from jaxminimax._checks import need_key
 from jaxminimax._pytrees import Settings
-from jaxminimax.kernels import coins
-from jaxminimax.kernels.blocks import BLOCK, matmul, scan_game, take
-from jaxminimax.kernels.estimates import Estimate, average
-from jaxminimax.kernels.hadamard import bucket_totals
+from jaxminimax.classes.oracle import Oracle
+from jaxminimax.kernels import coins, tracing
+from jaxminimax.kernels.blocks import BLOCK, any_in_batch, matmul, ranges, scan_game, take
+from jaxminimax.kernels.coins import bucket_totals
+from jaxminimax.kernels.reductions import Estimate, average
 
-Answer = TypeVar("Answer")
+Output = TypeVar("Output")
 Key = PRNGKeyArray | None
 
 EXACT_LIMIT = 24
@@ -72,7 +75,7 @@ class Playouts(Settings):
             return jnp.full(experts.shape[1:], 0.5, experts.dtype)
         return matmul(jnp.full(len(experts), 1 / len(experts), experts.dtype), experts)
 
-    def is_sound(self) -> Bool[Array, ""] | bool:
+    def _is_sound(self) -> Bool[Array, ""] | bool:
         """Whether traced fields would have passed the constructor's checks."""
         return True
 
@@ -81,7 +84,7 @@ class Playouts(Settings):
         checks.need_key(key, "sampling playouts")
         return self
 
-    def run(self, compute: Callable[["Playouts"], Answer], experts: Array, left: Int[Array, ""]) -> Answer:
+    def run(self, compute: Callable[["Playouts"], Output], left: Int[Array, ""]) -> Output:
         """`compute` on the playouts that these come to, once the rounds `left` are known on the device."""
         return compute(self)
 
@@ -245,9 +248,8 @@ class Exact(Playouts):
         # Two widths serve every history, so a loop over histories does not compile for each length.
         return self._replace(_width=min(rounds, 16 if left is not None and left <= 16 else EXACT_LIMIT))
 
-    def run(self, compute: Callable[[Playouts], Answer], experts: Array, left: Array) -> Answer:
-        # They read only the last columns, so they would miss a bad value in the others.
-        return checks.nan_unless((left <= self._width) & checks.in_unit_interval(experts), compute(self))
+    def run(self, compute: Callable[[Playouts], Output], left: Array) -> Output:
+        return checks.nan_unless(left <= self._width, compute(self))
 
     def totals(self, key: Key, batch: Array, experts: Array, centres: Array, weights: Array) -> Array:
         numbers = batch * self.size + jnp.arange(self.size, dtype=jnp.int32)
@@ -290,7 +292,7 @@ class Given(Playouts):
             )
         return self
 
-    def is_sound(self) -> Array:
+    def _is_sound(self) -> Array:
         return jnp.all(checks.is_binary(self.sigma))
 
     def signs(self, key: Key, batch: Array, rounds: Array, dtype: jnp.dtype) -> Array:
@@ -298,5 +300,141 @@ class Given(Playouts):
 
 
 def is_sound(playouts: Any) -> Bool[Array, ""] | bool:
-    """`Playouts.is_sound` of a `playouts` argument, which may be a count or None."""
-    return not isinstance(playouts, Playouts) or playouts.is_sound()
+    """`Playouts._is_sound` of a `playouts` argument, which may be a count or None."""
+    return not isinstance(playouts, Playouts) or playouts._is_sound()
+
+
+# With fewer rounds that matter, Hadamard errors are heavy-tailed and a plain product is about as cheap.
+FEW_ROUNDS = 1024
+# Among fewer experts a playout and its mirror say much the same, and fewer pairs give a rough standard error.
+_MIRROR_EXPERTS, _MIRROR_COUNT = 32, 256
+
+
+def fastest(count: int, shape: tuple[int, ...]) -> Playouts:
+    """At least `count` playouts for a table of that shape."""
+    if shape[1] <= FEW_ROUNDS:
+        return Independent(count)
+    # The least of a playout's totals gives the best of its mirror's, so mirrors come almost free.
+    mirrored = shape[0] >= _MIRROR_EXPERTS and count >= _MIRROR_COUNT
+    drawn = Hadamard(-(-count // 2) if mirrored else count)
+    return Fastest(drawn.size * drawn.batches << mirrored, mirrored)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fastest(Hadamard):
+    """`Mixed` playouts, before the table has said which rounds matter."""
+
+    mirrored: bool = field()
+
+    def on_table(self, experts: Float[Array, "experts rounds"], weights: Float[Array, " rounds"]) -> "Mixed":
+        """Few rounds matter if Σ range² < 1,024 · max range². For 0/1 experts that counts those where they disagree."""
+        experts, weights = lax.stop_gradient((experts, weights))
+
+        def measure() -> tuple[Array, Array]:
+            squares = (ranges(experts) * weights) ** 2
+            return squares.sum() < FEW_ROUNDS * squares.max(), lax.top_k(squares, FEW_ROUNDS)[1]
+
+        # No range exceeds 1, so a handful of experts who disagree enough settle it without a pass over the table.
+        some = range(len(experts) - 1, -1, -max(len(experts) // 4, 1))
+        gaps = functools.reduce(jnp.maximum, [jnp.abs(experts[index] - experts[0]) for index in some])
+        in_doubt = ((gaps * weights) ** 2).sum() < FEW_ROUNDS
+        settled = (jnp.array(False), jnp.arange(FEW_ROUNDS, dtype=jnp.int32))
+        return Mixed(self.count, self.mirrored, *tracing.cond(any_in_batch(in_doubt), measure, lambda: settled))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mixed(Fastest):
+    """Hadamard signs, except that if `few` rounds matter, those listed in `heavy` get independent ones."""
+
+    few: Bool[Array, ""]
+    heavy: Int[Array, " heavy"]
+
+    def totals(self, key: Key, batch: Array, experts: Array, centres: Array, weights: Array) -> Array:
+        own = jnp.where(self.few, weights[self.heavy], 0)
+        totals = super().totals(key, batch, experts, centres, weights.at[self.heavy].add(-own))
+
+        @jax.checkpoint  # or a gradient would hold room for this branch even when the other runs
+        def heavy_totals(columns: Array) -> Array:
+            gains = (columns - centres[None, self.heavy]) * own[None]
+            apart = jax.random.fold_in(coins.stream(need_key(key, "sampling playouts"), "heavy rounds"), batch)
+
+            def step(totals: Array, rounds: Array) -> tuple[Array, None]:
+                return totals + matmul(take(gains, rounds), coins.fair_signs(apart, rounds, self.size, own.dtype)), None
+
+            return scan_game(step, jnp.zeros(totals.shape, own.dtype), len(self.heavy), self.size, block=64)[0]
+
+        columns = experts[:, self.heavy]
+        return totals + tracing.cond(any_in_batch(self.few), heavy_totals, lambda _: jnp.zeros_like(totals), columns)
+
+
+PlayoutsInput = int | Playouts | None
+
+EXACT_BY_DEFAULT = 12
+POSITION_COUNT = 4096
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExactWhenShort(Settings):
+    """Exact playouts if at most 12 rounds turn out to remain, and `otherwise` those, or NaN without any."""
+
+    otherwise: Playouts | None
+
+    def run(self, compute: Callable[[Playouts], Output], left: Int[Array, ""]) -> Output:
+        """As for `Playouts.run`."""
+        short, otherwise = exact_over(EXACT_BY_DEFAULT), self.otherwise
+        if otherwise is None:
+            return short.run(compute, left)
+        return tracing.cond(left <= short._width, lambda: short.run(compute, left), lambda: compute(otherwise))
+
+
+Method = Playouts | ExactWhenShort
+
+
+def as_playouts(playouts: Any) -> PlayoutsInput:
+    """Check a `playouts` argument on its own."""
+    if playouts is None or isinstance(playouts, Playouts):
+        return playouts
+    if getattr(playouts, "ndim", 0) or isinstance(playouts, type | str | list | tuple):
+        raise ValueError("playouts must be None, an int, Exact(), Hadamard(count), Independent(count) or Given(sigma).")
+    return as_playout_count("playouts", playouts)
+
+
+def exact_over(rounds: int) -> Exact:
+    """Every playout of that many last rounds."""
+    return Exact()._replace(_width=rounds)
+
+
+def for_position(playouts: PlayoutsInput, shape: tuple[int, ...], left: int | None, key: Key) -> Method:
+    """The method for one position of a table of that shape with `left` rounds to play, which is None if traced."""
+    playouts, rounds = as_playouts(playouts), shape[1]
+    if playouts is not None:
+        return (fastest(playouts, shape) if isinstance(playouts, int) else playouts).fitted(rounds, left, key)
+    if rounds <= EXACT_BY_DEFAULT:
+        return exact_over(rounds)
+    if key is None and (left is None or left <= EXACT_BY_DEFAULT):
+        return ExactWhenShort(None)
+    return ExactWhenShort(fastest(POSITION_COUNT, shape).fitted(rounds, left, key))
+
+
+def for_class(experts: Oracle, playouts: PlayoutsInput, left: int | None, key: Key) -> Method:
+    """The same for a class. Each playout costs a call of the oracle, so exact ones cover only the rounds left."""
+    most = experts.rounds if left is None else left
+    if playouts is None and most <= EXACT_BY_DEFAULT:
+        return exact_over(most)
+    if playouts is None and left is None:
+        return ExactWhenShort(None if key is None else Independent(experts._position_playouts))
+    fitted = as_method(playouts or experts._position_playouts).fitted(experts.rounds, left, key)
+    return exact_over(left) if fitted.exact and left is not None else fitted
+
+
+def for_game(playouts: PlayoutsInput, rounds: int, key: Key, default_count: int) -> Playouts:
+    """The playouts for a whole game."""
+    playouts = as_playouts(playouts)
+    if playouts is None:
+        playouts = Exact() if rounds <= EXACT_BY_DEFAULT else default_count
+    return as_method(playouts).fitted(rounds, rounds, key)
+
+
+def as_method(playouts: int | Playouts) -> Playouts:
+    """Over a whole game a count means independent playouts, as the last rounds have few to come."""
+    return Independent(playouts) if isinstance(playouts, int) else playouts

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Result
+from jaxminimax.classes.oracle import Oracle, check_hidden
 from jaxminimax.game.rules import as_class, binary_table
 from jaxminimax.kernels.blocks import add_exactly, sum_rounds
 from jaxminimax.kernels.tracing import portable
@@ -119,6 +120,29 @@ def position_after(experts: Float[Array, "experts rounds"], past: Past) -> Posit
     return checks.nan_unless(past.valid & checks.in_unit_interval(experts), found)
 
 
+class ClassPosition(Result):
+    """The position before round `round`. A member f has been charged `charge` − Σ weights · (f − 1/2)."""
+
+    round: Int[Array, ""]
+    weights: Float[Array, " rounds"]
+    charge: Float[Array, ""]
+
+
+def class_position(
+    experts: Oracle, outcomes: Any, observed: Any, predictions: Any, name: str = "outcomes"
+) -> ClassPosition:
+    """The position after `len(outcomes)` rounds."""
+    shape = np.broadcast_to(np.zeros((), experts._dtype), (0, experts.rounds))
+    past = as_past(shape, outcomes, observed, predictions, partial=True, name=name)
+    xp: Any = jnp if checks.is_traced(past) else np
+    played = xp.arange(experts.rounds, dtype=np.int32) < past.rounds
+    valid = past.valid if observed is None else past.valid & check_hidden(experts, past.observed | ~played)
+    # |f − y| = 1/2 − s · (f − 1/2), and for f of 0 or 1, −|f − p| = −1/2 − (1 − 2p) · (f − 1/2).
+    weights = xp.where(played, xp.where(past.observed, 2 * past.outcomes - 1, 1 - 2 * past.predictions), 0)
+    charge = xp.asarray(past.observed.sum(), shape.dtype) - int(past.rounds) / 2
+    return ClassPosition(past.rounds, *checks.nan_unless(valid, (jnp.asarray(weights), jnp.asarray(charge))))
+
+
 def position(
     experts: ArrayInput, outcomes: ArrayInput, *, observed: ArrayInput = None, predictions: ArrayInput = None
 ) -> Position:
@@ -138,8 +162,6 @@ def position(
         [2.0, 0.0]
     """
     if (members := as_class(experts)) is not None:
-        from jaxminimax.values import class_positions
-
-        return class_positions.position(members, outcomes, observed, predictions)  # type: ignore[return-value]
+        return class_position(members, outcomes, observed, predictions)  # type: ignore[return-value]
     table = checks.as_experts(binary_table(experts, "position"))
     return position_after(table, as_past(table, outcomes, observed, predictions, partial=True))

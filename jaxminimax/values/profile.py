@@ -12,15 +12,13 @@ from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Result
 from jaxminimax.kernels import coins, sweeps
 from jaxminimax.kernels.blocks import map_wide, rows_of, sums_before, take
-from jaxminimax.kernels.estimates import median_stderr
-from jaxminimax.kernels.medians import median
+from jaxminimax.kernels.reductions import median, median_stderr
 from jaxminimax.kernels.sweeps import Lead
 from jaxminimax.kernels.tracing import portable
-from jaxminimax.values import methods
-from jaxminimax.values.methods import EXACT_BY_DEFAULT, PlayoutsInput
-from jaxminimax.values.playouts import Key, Playouts
+from jaxminimax.values.playouts import EXACT_BY_DEFAULT, Key, Playouts, PlayoutsInput, exact_over, for_game
 from jaxminimax.values.position import Past, absolute_loss, as_past, charges, position_after
 from jaxminimax.values.quantities import as_temperature, outcome_totals
+from jaxminimax.values.totals import opening_totals, shared_signs
 
 DEFAULT_COUNT = 1024
 
@@ -93,7 +91,7 @@ def profile(
     """
     table, key = checks.as_experts(experts), checks.as_key(key)
     past = as_past(table, outcomes, observed, predictions, partial=False)
-    method = methods.for_game(playouts, table.shape[1], key, DEFAULT_COUNT)
+    method = for_game(playouts, table.shape[1], key, DEFAULT_COUNT)
     options = {"all_observed": observed is None, "exact_tail": playouts is None}
     return _profile(table, past, method, key, as_temperature(temperature), **options)
 
@@ -117,7 +115,7 @@ def _profile(
         if exact_tail:
             tail = _enumerated(experts, past, EXACT_BY_DEFAULT, temperature)
             found = jax.tree.map(lambda whole, end: whole.at[-len(end) :].set(end), found, tail)
-    valid = past.valid & checks.in_unit_interval(experts) & playouts.is_sound()
+    valid = past.valid & checks.in_unit_interval(experts) & playouts._is_sound()
     return checks.nan_unless(valid & (temperature is None or temperature >= 0), found)
 
 
@@ -133,7 +131,7 @@ def _summarise(playouts: Playouts, values: Array, shift: Array, differences: Arr
 
 def _enumerated(experts: Array, past: Past, width: int, temperature: Scalar | None) -> Profile:
     """The exact profile of the last `width` rounds."""
-    playouts, first = methods.exact_over(width), experts.shape[1] - width
+    playouts, first = exact_over(width), experts.shape[1] - width
     history = (past.outcomes, past.observed, past.predictions)
     start = position_after(experts, Past(jnp.int32(first), *history, past.valid))
     tail = experts[:, first:]
@@ -155,7 +153,7 @@ def _sampled(
     def step(carry: tuple[Array, Lead], rounds: Array) -> tuple[tuple[Array, Lead], Profile]:
         (totals, lead), advice = carry, rows_of(experts, rounds)
         outcomes, observed, predictions = (take(v, rounds) for v in (past.outcomes, past.observed, past.predictions))
-        centre, signs = playouts.centres(take(experts, rounds)), sweeps.signs(playouts, key, rounds, experts.dtype)
+        centre, signs = playouts.centres(take(experts, rounds)), shared_signs(playouts, key, rounds, experts.dtype)
         # Less the centre's own loss, which all experts share, an observed round adds s · gain to the position.
         shared, moves = absolute_loss(centre, outcomes), 2 * outcomes - 1
         if not all_observed:
@@ -167,4 +165,4 @@ def _sampled(
         return (totals, after._replace(level=after.level - shared.sum())), found
 
     opening = Lead.of(jnp.zeros(len(experts), experts.dtype))
-    return sweeps.scan_sweep(step, sweeps.opening_totals(experts, playouts, key), opening, experts.shape[1])[1]
+    return sweeps.scan_sweep(step, opening_totals(experts, playouts, key), opening, experts.shape[1])[1]

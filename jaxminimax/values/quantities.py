@@ -1,39 +1,48 @@
-"""The quantities of one position: its value, the optimal prediction, and what the next outcome is worth."""
+"""The value, optimal prediction and worth of the next outcome at one position of the binary game.
+
+Each is a reduction of the best total on each playout, whether the experts are a table or a class.
+"""
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from jaxminimax import _checks as checks
-from jaxminimax._checks import ArrayInput, Scalar
+from jaxminimax._checks import Scalar
 from jaxminimax._pytrees import Result
-from jaxminimax.game import padding
-from jaxminimax.game.rules import as_class, binary_table
+from jaxminimax.classes.oracle import Index, Oracle, is_built_in, not_finite
+from jaxminimax.game import rules
+from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins
-from jaxminimax.kernels.estimates import Estimate, clip_rounding
-from jaxminimax.kernels.medians import median
+from jaxminimax.kernels.reductions import Estimate, clip_rounding, median
 from jaxminimax.kernels.tracing import portable
-from jaxminimax.values import methods
-from jaxminimax.values.methods import Method, PlayoutsInput
-from jaxminimax.values.playouts import Playouts, is_sound
-from jaxminimax.values.position import Position, as_past, opening, position_after
-from jaxminimax.values.totals import best_totals
-
-Answer = TypeVar("Answer")
+from jaxminimax.values.playouts import (
+    EXACT_BY_DEFAULT,
+    POSITION_COUNT,
+    Key,
+    Method,
+    Playouts,
+    as_playouts,
+    for_class,
+    for_position,
+    is_sound,
+)
+from jaxminimax.values.position import ClassPosition, Position, as_past, class_position, opening, position_after
+from jaxminimax.values.totals import best_totals, class_totals
 
 # Padding lets a sweep over T share programs. Copying a larger table would take as long as finding its value.
 _PADDED_CELLS = 2**22
 
 
 class ObservationValue(Result):
-    """What `observation_value` returns.
+    """The result of `observation_value`.
 
     Attributes:
         median: the best prediction if the next outcome stays unseen.
@@ -44,141 +53,15 @@ class ObservationValue(Result):
     penalty: Estimate
 
 
-def binary_value(
-    experts: ArrayInput,
-    history: ArrayInput | Position = None,
-    *,
-    key: PRNGKeyArray | None = None,
-    playouts: PlayoutsInput = None,
-    temperature: Scalar | None = None,
-    mesh: Mesh | None = None,
-) -> Estimate:
-    """`game_value` for a bare table."""
-    return _evaluate(_value, experts, history, key, playouts, temperature, mesh)
-
-
-def binary_prediction(
-    experts: ArrayInput,
-    history: ArrayInput | Position = None,
-    *,
-    key: PRNGKeyArray | None = None,
-    playouts: PlayoutsInput = None,
-    temperature: Scalar | None = None,
-    mesh: Mesh | None = None,
-) -> Estimate:
-    """`optimal_prediction` for a bare table."""
-    return _evaluate(_prediction, experts, history, key, playouts, temperature, mesh)
-
-
-def observation_value(
-    experts: ArrayInput,
-    history: ArrayInput | Position = None,
-    *,
-    key: PRNGKeyArray | None = None,
-    playouts: PlayoutsInput = None,
-    temperature: Scalar | None = None,
-    mesh: Mesh | None = None,
-) -> ObservationValue:
-    """What seeing the next outcome is worth, if all later ones are seen.
-
-    Args:
-        experts: (N, T) predictions in [0, 1], or one of `jaxminimax.classes`.
-        history: (t,) the outcomes so far, or a `Position`.
-        key: needed whenever playouts are sampled.
-        playouts: as for `game_value`.
-        temperature: softens the maximum over experts.
-        mesh: devices to spread the playouts over.
-
-    Returns:
-        The `median` to predict if it stays unseen, and the `penalty` for that, an `Estimate`.
-
-    Example:
-        >>> jm.observation_value([[0, 0], [1, 1]])
-        ObservationValue(median=0.5, penalty=Estimate(mean=0.5, stderr=0))
-    """
-    if (members := as_class(experts)) is not None:
-        from jaxminimax.values import class_positions
-
-        return class_positions.evaluate(
-            class_positions.observation, members, history, key, playouts, temperature=temperature, mesh=mesh
-        )
-    return _evaluate(
-        _observation, binary_table(experts, "observation_value"), history, key, playouts, temperature, mesh
-    )
-
-
 def as_temperature(temperature: Scalar | None) -> Scalar | None:
     """Check a temperature. None stands for the hard maximum."""
     checked = None if temperature is None else checks.as_nonnegative("temperature", temperature)
     return None if isinstance(checked, float) and checked == 0 else checked
 
 
-def _as_position(table: Array, history: Any) -> tuple[Position, int | None]:
-    """The position after a history, and its round unless that is traced."""
-    if history is None:
-        return opening(len(table), table.dtype), 0
-    if not isinstance(history, Position):
-        past = as_past(table, history, None, None, partial=True, name="history")
-        return position_after(table, past), int(past.rounds)
-    if history.behind.shape != table.shape[:1]:
-        raise ValueError(
-            f"history holds losses of shape {history.behind.shape} but experts has {len(table)} rows: "
-            "pass one position of this table, and map over several with jax.vmap."
-        )
-    return history, None if checks.is_traced(history.round) else int(history.round)
-
-
-def _evaluate(
-    quantity: Callable[..., Answer], experts: Any, history: Any, key: Any, playouts: Any, temperature: Any, mesh: Any
-) -> Answer:
-    given = checks.table_shape(experts)
-    if not isinstance(given, jax.Array):
-        checks.check_table_values(given)
-    table, key, rounds = checks.as_float(given), checks.as_key(key), given.shape[1]
-    position, played = _as_position(table, history)
-    if played is not None and not 0 <= played <= _last_round(quantity, rounds):
-        raise ValueError(f"history has {played} rounds, so the game of {rounds} is over: pass a shorter history.")
-    if history is None and playouts is None and rounds > methods.EXACT_BY_DEFAULT:
-        playouts = methods.DEFAULT_COUNT  # which spares compiling the exact ones for the last rounds
-    method = methods.for_position(playouts, given.shape, None if played is None else rounds - played, key)
-    if history is None and getattr(method, "sampled", False) and table.size <= _PADDED_CELLS:
-        table = table if checks.is_traced(table, key) else padding.lengthened(table, padding.padded_length(rounds), 1)
-    answer = _answer(quantity, table, position, method, key, as_temperature(temperature), mesh)
-    # The sums turn bad values into NaN, so a table on the device needs a look only then.
-    first = jax.tree.leaves(answer)[0]
-    if isinstance(given, jax.Array) and (checks.is_traced(first) or np.isnan(first)):
-        checks.check_table_values(given)
-    return answer
-
-
-def _last_round(quantity: Callable[..., Any], rounds: int) -> int:
-    return rounds if quantity is _value else rounds - 1
-
-
-@functools.partial(jax.jit, static_argnames=("quantity", "mesh"))
-@portable
-def _answer(
-    quantity: Callable[..., Answer],
-    experts: Array,
-    position: Position,
-    method: Method,
-    key: Any,
-    temperature: Any,
-    mesh: Mesh | None,
-) -> Answer:
-    key = None if key is None else coins.stream(key, "playouts")
-    position = jax.tree.map(lambda leaf: leaf.astype(experts.dtype if leaf.dtype.kind == "f" else jnp.int32), position)
-    valid = (position.round >= 0) & (position.round <= _last_round(quantity, experts.shape[1]))
-    valid &= ~jnp.isnan(position.losses).any() & is_sound(method) & (temperature is None or temperature >= 0)
-    answer = by_method(
-        lambda playouts: quantity(experts, position, playouts, key, temperature, mesh), method, experts, position
-    )
-    return checks.nan_unless(valid, answer)
-
-
-def by_method(compute: Callable[[Playouts], Answer], method: Method, experts: Array, position: Position) -> Answer:
-    """Run `compute` on the playouts that `method` comes to at a position whose round may be traced."""
-    return method.run(compute, experts, experts.shape[1] - position.round)
+def into_range(predictions: Array) -> Array:
+    """Clip predictions to [0, 1]. One that only rounding took outside keeps its gradient."""
+    return jnp.where(checks.near_unit_interval(predictions), clip_rounding(predictions, 0, 1), predictions.clip(0, 1))
 
 
 def _from_round(first: Array, experts: Array) -> Float[Array, " rounds"]:
@@ -195,25 +78,131 @@ def outcome_totals(
     return advice, best_totals(experts, offsets, _from_round(position.round + 1, experts), playouts, *options)
 
 
-def differences(experts: Array, position: Position, playouts: Playouts, *options: Any) -> tuple[Array, Array]:
+def class_differences(
+    experts: Oracle, weights: Array, index: Index, playouts: Playouts, key: Key
+) -> tuple[Array, Array]:
+    """d = 1/2 + (h(+1) − h(−1)) / 2 on each playout of the rounds after `index`, and the range that holds it."""
+    cases = jnp.stack([weights.at[index].set(1), weights.at[index].set(-1)])
+    up, down = lax.map(lambda own: class_totals(experts, own, index + 1, playouts, key), cases)
+    (column,) = experts._columns(index[None])
+    return clip_rounding(0.5 + (up - down) / 2, column.min(), column.max()), jnp.ptp(column)
+
+
+def differences(experts: Any, at: Any, playouts: Playouts, key: Key, *options: Any) -> tuple[Array, Array]:
     """d = (1 + Φ_0 − Φ_1) / 2 on each playout of the rounds after the next, and the range that holds it."""
-    advice, (if_one, if_zero) = outcome_totals(experts, position, playouts, *options)
+    if isinstance(experts, Oracle):
+        return class_differences(experts, at.weights, at.round, playouts, key)
+    advice, (if_one, if_zero) = outcome_totals(experts, at, playouts, key, *options)
     low, high = advice.min(), advice.max()
     return clip_rounding(advice[0] + (if_one - if_zero) / 2, low, high), high - low
 
 
-def _value(experts: Array, position: Position, playouts: Playouts, *options: Any) -> Estimate:
-    (best,) = best_totals(experts, -position.behind[None], _from_round(position.round, experts), playouts, *options)
+def value(experts: Any, at: Any, playouts: Playouts, key: Key, *options: Any) -> Estimate:
+    """The mean of the best total, less the losses that all experts share."""
+    if isinstance(experts, Oracle):
+        best, shared = class_totals(experts, at.weights, at.round, playouts, key), at.charge
+    else:
+        (best,) = best_totals(experts, -at.behind[None], _from_round(at.round, experts), playouts, key, *options)
+        shared = at.leader_loss
     mean, stderr = playouts.average(best)
-    return Estimate(mean - position.leader_loss, stderr)
+    return Estimate(mean - shared, stderr)
 
 
-def _prediction(experts: Array, position: Position, playouts: Playouts, *options: Any) -> Estimate:
-    samples, spread = differences(experts, position, playouts, *options)
-    return playouts.average(samples, spread)
+def prediction(experts: Any, at: Any, playouts: Playouts, *options: Any) -> Estimate:
+    """The mean of d, within [0, 1]."""
+    mean, stderr = playouts.average(*differences(experts, at, playouts, *options))
+    return Estimate(into_range(mean), stderr)
 
 
-def _observation(experts: Array, position: Position, playouts: Playouts, *options: Any) -> ObservationValue:
-    samples, spread = differences(experts, position, playouts, *options)
-    middle = median(samples)
+def observation(experts: Any, at: Any, playouts: Playouts, *options: Any) -> ObservationValue:
+    """The median of d within [0, 1], and the mean distance to it."""
+    samples, spread = differences(experts, at, playouts, *options)
+    middle = checks.nan_unless(~jnp.isnan(samples).any(), median(into_range(samples)))
     return ObservationValue(middle, playouts.average(jnp.abs(samples - middle), spread))
+
+
+def evaluate(
+    quantity: Callable[..., Any],
+    experts: Experts,
+    history: Any = None,
+    key: Any = None,
+    playouts: Any = None,
+    temperature: Scalar | None = None,
+    mesh: Mesh | None = None,
+) -> Any:
+    """Check the arguments of `game_value` and its like in the binary game, and compute one of the three quantities."""
+    members, key, playouts = rules.as_class(experts), checks.as_key(key), as_playouts(playouts)
+    if members is not None:
+        for name, option in (("temperature", temperature), ("mesh", mesh)):
+            if option is not None:
+                raise ValueError(f"{name} needs a table, and experts is a {type(members).__name__}: leave it out.")
+        at, left = _as_position(quantity, members, members.rounds, history)
+        answer = _answer(quantity, members, at, for_class(members, playouts, left, key), key, None, None)
+        first = jax.tree.leaves(answer)[0]
+        if not is_built_in(type(members)) and not checks.is_traced(first) and not np.isfinite(first):
+            raise not_finite(members)
+        return answer
+    given = checks.table_shape(experts.table if isinstance(experts, Game) else experts)
+    if not isinstance(given, jax.Array):
+        checks.check_table_values(given)
+    table, rounds = checks.as_float(given), given.shape[1]
+    at, left = _as_position(quantity, table, rounds, history)
+    if history is None and playouts is None and rounds > EXACT_BY_DEFAULT:
+        playouts = POSITION_COUNT  # which spares compiling the exact ones for the last rounds
+    method = for_position(playouts, given.shape, left, key)
+    if history is None and getattr(method, "sampled", False) and table.size <= _PADDED_CELLS:
+        table = table if checks.is_traced(table, key) else rules.lengthened(table, rules.padded_length(rounds), 1)
+    answer = _answer(quantity, table, at, method, key, as_temperature(temperature), mesh)
+    # The sums turn bad values into NaN, so a table on the device needs a look only then.
+    first = jax.tree.leaves(answer)[0]
+    if isinstance(given, jax.Array) and (checks.is_traced(first) or np.isnan(first)):
+        checks.check_table_values(given)
+    return answer
+
+
+binary_value = functools.partial(evaluate, value)
+
+
+def _as_position(quantity: Callable[..., Any], experts: Any, rounds: int, history: Any) -> tuple[Any, int | None]:
+    """The position after a history, and how many rounds are left, unless that is traced."""
+    at: Any = history
+    if isinstance(experts, Oracle):
+        if not isinstance(history, Position | ClassPosition):
+            at = class_position(experts, () if history is None else history, None, None, "history")
+        elif isinstance(history, Position) or history.weights.shape != (rounds,):
+            raise ValueError("history is not one position against this class: pass what position(experts, …) returns.")
+        played = at.round
+    elif history is None:
+        at, played = opening(len(experts), experts.dtype), 0
+    elif not isinstance(history, Position):
+        past = as_past(experts, history, None, None, partial=True, name="history")
+        at, played = position_after(experts, past), past.rounds
+    elif history.behind.shape == experts.shape[:1]:
+        played = history.round
+    else:
+        raise ValueError(
+            f"history holds losses of shape {history.behind.shape} but experts has {len(experts)} rows: "
+            "pass one position of this table, and map over several with jax.vmap."
+        )
+    if checks.is_traced(played):
+        return at, None
+    if not 0 <= int(played) <= rounds - (quantity is not value):
+        raise ValueError(f"history has {played} rounds, so the game of {rounds} is over: pass a shorter history.")
+    return at, rounds - int(played)
+
+
+@jax.jit(static_argnames=("quantity", "mesh"))
+@portable
+def _answer(
+    quantity: Callable[..., Any], experts: Any, at: Any, method: Method, key: Key, temperature: Any, mesh: Mesh | None
+) -> Any:
+    key = None if key is None else coins.stream(key, "playouts")
+    if isinstance(experts, Oracle):
+        left, valid = experts.rounds - at.round, ~jnp.isnan(at.charge) & experts._is_sound()
+    else:
+        at = jax.tree.map(lambda leaf: leaf.astype(experts.dtype if leaf.dtype.kind == "f" else jnp.int32), at)
+        left, valid = experts.shape[1] - at.round, ~jnp.isnan(at.losses).any()
+    valid &= (at.round >= 0) & (left >= int(quantity is not value))
+    valid &= is_sound(method) & (temperature is None or temperature >= 0)
+    answer = method.run(lambda playouts: quantity(experts, at, playouts, key, temperature, mesh), left)
+    return checks.nan_unless(valid, answer)

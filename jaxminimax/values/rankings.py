@@ -18,12 +18,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins
-from jaxminimax.kernels.blocks import matmul
-from jaxminimax.kernels.maxima import hard_maximum
-from jaxminimax.kernels.rounds import add_up
-from jaxminimax.losses.categorical import fill
+from jaxminimax.kernels.blocks import add_up, matmul
+from jaxminimax.kernels.reductions import hard_maximum
+from jaxminimax.losses.categorical import GAP, are_labels, fill
 from jaxminimax.losses.loss import Column, Number, Prediction
-from jaxminimax.losses.zero_one import GAP, are_labels
 
 Totals = Float[Array, "experts playouts"]
 Scores = Float[Array, "slots playouts"]

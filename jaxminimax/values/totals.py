@@ -1,19 +1,23 @@
 """The best expert's total on each playout. Every quantity is a reduction of these."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxminimax._checks import Scalar, nan_unless
-from jaxminimax.kernels import tracing
+from jaxminimax._checks import Scalar, in_unit_interval, nan_unless
+from jaxminimax.classes.oracle import Draws, Index, Oracle, Rounds
+from jaxminimax.kernels import coins, sweeps, tracing
+from jaxminimax.kernels.blocks import matmul, rows_of, scan_game, take
 from jaxminimax.kernels.devices import by_platform
-from jaxminimax.kernels.maxima import maximum
-from jaxminimax.values.playouts import Key, Playouts
+from jaxminimax.kernels.reductions import clip_rounding, maximum
+from jaxminimax.kernels.sweeps import Lead, PerPlayout, Totals
+from jaxminimax.values.playouts import Key, Playouts, check_shared
 
 # Below any total, yet finite, so that gradients stay finite too.
 _LOWEST = -1e18
@@ -124,4 +128,116 @@ def _in_groups(
         best = best - jnp.stack([side * sums for side in sides], axis=1)[:, :, None] / len(experts)
     best = best.transpose(2, 1, 0, 3).reshape(len(offsets), -1)[:, : playouts.count]
     # A maximum may drop a NaN, but a sum keeps it.
-    return nan_unless(~jnp.isnan(sums).any(), best)
+    # Exact playouts read only the last columns, so they would miss a bad value in the others.
+    return nan_unless(~jnp.isnan(sums).any() & (not playouts.exact or in_unit_interval(experts)), best)
+
+
+def class_signs(
+    playouts: Playouts, key: Key, batch: Any, size: int, rounds: Rounds, dtype: Any
+) -> Float[Array, "block size"]:
+    """The signs of one batch of playouts on any rounds. No transform can help an oracle, so sampled ones are plain."""
+    if playouts.sampled and key is not None:
+        # Threefry for every 32 signs would cost more than most oracles, so a round's two words are spread further.
+        seeds = coins.words(jax.random.fold_in(key, batch), rounds)
+        words = coins.mixed(seeds[:, :1] + (seeds[:, 1:] | 1) * jnp.arange(-(-size // 32), dtype=jnp.uint32)[None])
+        bits = words[:, :, None] >> jnp.arange(32, dtype=jnp.uint32)[None, None]
+        return coins.signs_of(bits, dtype).reshape(len(rounds), -1)[:, :size]
+    numbers = batch * size + jnp.arange(size, dtype=jnp.int32)
+    if playouts.exact:
+        # The last rounds, which alone remain, each read a bit of their own.
+        return coins.signs_of(numbers[None] >> rounds[:, None] % max(playouts.count.bit_length() - 1, 1), dtype)
+    return 2 * playouts.sigma[numbers[None], rounds[:, None]].astype(dtype) - 1  # type: ignore[attr-defined]
+
+
+def in_batches(experts: Oracle, count: int, compute: Callable[[Array, int], Array]) -> Float[Array, "... playouts"]:
+    """Join `compute(batch, size)`, whose last axis has that size, over batches that fit the memory."""
+    batches = -(-count // experts._batch_size())
+    size = -(-count // batches)
+    parts = lax.map(jax.checkpoint(lambda batch: compute(batch, size)), jnp.arange(batches, dtype=jnp.int32))
+    return jnp.moveaxis(parts, 0, -2).reshape(*parts.shape[1:-1], -1)[..., :count]
+
+
+def centred_bests(experts: Oracle, draws: Draws, random: Draws) -> Float[Array, " playouts"]:
+    """h of each of the draws, less a term of mean 0 in their `random` part that carries most of its variance."""
+    heights, centres = experts._bests(draws), experts._centres()
+    if centres is None:
+        return heights
+
+    def step(heights: Array, rounds: Rounds) -> tuple[Array, None]:
+        return heights - matmul(centres[rounds] - 0.5, random.at(rounds)), None
+
+    return scan_game(step, heights, experts.rounds, draws.count)[0]
+
+
+def class_totals(experts: Oracle, weights: Array, first: Index, playouts: Playouts, key: Key) -> Float[Array, " count"]:
+    """h on each playout of the rounds from `first` on, where the weights are 0."""
+
+    def batch_of(batch: Array, size: int) -> Array:
+        def later(rounds: Rounds, before: Array | float = 0.0) -> Array:
+            return jnp.where(
+                (rounds >= first)[:, None], class_signs(playouts, key, batch, size, rounds, weights.dtype), before
+            )
+
+        draws = Draws(lambda rounds: later(rounds, weights[rounds, None]), size)
+        return centred_bests(experts, draws, Draws(later, size)) if playouts.centred else experts._bests(draws)
+
+    return in_batches(experts, playouts.count, batch_of)
+
+
+def _join(per_batch: Callable[[Array], Array], playouts: Playouts) -> Array:
+    parts = jax.vmap(per_batch, out_axes=1)(jnp.arange(playouts.batches, dtype=jnp.int32))
+    return parts.reshape(len(parts), -1)[:, : playouts.count]
+
+
+def opening_totals(experts: Float[Array, "experts rounds"], playouts: Playouts, key: PRNGKeyArray | None) -> Totals:
+    """Each expert's total over the whole game on each playout."""
+    check_shared(playouts.count, experts.shape)
+    middle = playouts.centres(experts)
+    return _join(lambda batch: playouts.totals(key, batch, experts, middle, jnp.ones_like(middle)), playouts)
+
+
+def shared_signs(
+    playouts: Playouts, key: PRNGKeyArray | None, rounds: Int[Array, " block"], dtype: jnp.dtype
+) -> PerPlayout:
+    """The signs that `opening_totals` gave these rounds."""
+    return _join(lambda batch: playouts.signs(key, batch, rounds, dtype), playouts)
+
+
+def sweep_game(
+    experts: Float[Array, "experts rounds"],
+    playouts: Playouts,
+    key: PRNGKeyArray | None,
+    totals: Totals,
+    behind: Float[Array, " experts"],
+    moves: Float[Array, " length"],
+    *,
+    first: Int[Array, ""] | int = 0,
+    observed: Bool[Array, " length"] | None = None,
+    temperature: Scalar | None = None,
+) -> tuple[Totals, Float[Array, " experts"], Float[Array, " length"]]:
+    """Play `len(moves)` rounds from round `first`: the totals and `behind` after them, and their predictions.
+
+    Args:
+        experts: the whole table.
+        playouts, key: those that gave the totals.
+        totals: over the rounds from `first` on.
+        behind: how far each expert's loss is behind the leader's.
+        moves: s = 2y − 1 for each round.
+        first: may be traced.
+        observed: by default all. An observed round predicts the mean of d. A hidden one predicts its median and is
+            charged at its worst case, and its move is ignored but must be finite.
+        temperature: softens the maximum over experts.
+    """
+
+    def step(carry: tuple[Totals, Lead], rounds: Array) -> tuple[tuple[Totals, Lead], Array]:
+        advice, drawn = take(experts, first + rounds), shared_signs(playouts, key, first + rounds, experts.dtype)
+        block = sweeps.Block(rows_of(experts, first + rounds), playouts.centres(advice), drawn)
+        if observed is None:
+            carry, predictions = sweeps.sweep_observed(*carry, block, take(moves, rounds), temperature)
+        else:
+            seen = take(observed, rounds)
+            carry, predictions = sweeps.sweep_masked(*carry, block, take(moves, rounds), seen, temperature)
+        return carry, clip_rounding(predictions, advice.min(axis=0), advice.max(axis=0))
+
+    (totals, lead), predictions = sweeps.scan_sweep(step, totals, Lead.of(behind), len(moves))
+    return totals, -lead.ahead, predictions

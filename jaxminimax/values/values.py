@@ -14,11 +14,12 @@ from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax.game import rules
 from jaxminimax.game.regret import check_outcomes, total
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels.estimates import Estimate, certain
-from jaxminimax.losses.zero_one import ZeroOne
-from jaxminimax.values import bounds, class_positions, induction, methods, quantities
-from jaxminimax.values.methods import PlayoutsInput
+from jaxminimax.kernels.reductions import Estimate, certain
+from jaxminimax.losses.categorical import ZeroOne
+from jaxminimax.values import bounds, quantities
+from jaxminimax.values.playouts import PlayoutsInput, as_playouts
 from jaxminimax.values.position import Position
+from jaxminimax.values.quantities import ObservationValue
 
 
 def game_value(
@@ -52,12 +53,10 @@ def game_value(
         Estimate(mean=0.75, stderr=0)
     """
     options: dict[str, Any] = {"key": key, "playouts": playouts, "temperature": temperature, "mesh": mesh}
-    if (members := rules.as_class(experts)) is not None:
-        return class_positions.evaluate(class_positions.value, members, history, **options)
     if _is_binary(experts):
-        return quantities.binary_value(rules.binary_table(experts, "game_value"), history, **options)
-    playouts = methods.as_playouts(playouts)
-    if history is None and isinstance(experts.loss, ZeroOne) and not experts.delay and not induction.is_short(experts):
+        return quantities.binary_value(experts, history, **options)
+    playouts = as_playouts(playouts)
+    if history is None and isinstance(experts.loss, ZeroOne) and not experts.delay and not bounds.is_short(experts):
         table = _two_labels(experts)
         if not _is_refuted(table, experts):
             return quantities.binary_value(table, **options)
@@ -98,18 +97,42 @@ def optimal_prediction(
         >>> jm.optimal_prediction([[0, 0, 0], [1, 1, 1]], [1])
         Estimate(mean=0.75, stderr=0)
     """
-    if (members := rules.as_class(experts)) is not None:
-        return class_positions.evaluate(
-            class_positions.prediction, members, history, key, playouts, temperature=temperature, mesh=mesh
-        )
     if _is_binary(experts):
-        table = rules.binary_table(experts, "optimal_prediction")
-        return quantities.binary_prediction(
-            table, history, key=key, playouts=playouts, temperature=temperature, mesh=mesh
-        )
+        return quantities.evaluate(quantities.prediction, experts, history, key, playouts, temperature, mesh)
     _check_options(experts, temperature, mesh)
     history = () if history is None else history
-    return _solved(lambda _, best: best, experts, history, methods.as_playouts(playouts), experts.rounds - 1)
+    return _solved(lambda _, best: best, experts, history, as_playouts(playouts), experts.rounds - 1)
+
+
+def observation_value(
+    experts: Experts,
+    history: ArrayInput | Position = None,
+    *,
+    key: PRNGKeyArray | None = None,
+    playouts: PlayoutsInput = None,
+    temperature: Scalar | None = None,
+    mesh: Mesh | None = None,
+) -> ObservationValue:
+    """What seeing the next outcome is worth, if all later ones are seen.
+
+    Args:
+        experts: (N, T) predictions in [0, 1], or one of `jaxminimax.classes`.
+        history: (t,) the outcomes so far, or a `Position`.
+        key: needed whenever playouts are sampled.
+        playouts: as for `game_value`.
+        temperature: softens the maximum over experts.
+        mesh: devices to spread the playouts over.
+
+    Returns:
+        The `median` to predict if it stays unseen, and the `penalty` for that, an `Estimate`.
+
+    Example:
+        >>> jm.observation_value([[0, 0], [1, 1]])
+        ObservationValue(median=0.5, penalty=Estimate(mean=0.5, stderr=0))
+    """
+    if not _is_binary(experts):
+        rules.binary_table(experts, "observation_value")
+    return quantities.evaluate(quantities.observation, experts, history, key, playouts, temperature, mesh)
 
 
 def _is_binary(experts: Experts) -> bool:
@@ -141,7 +164,7 @@ def _solved(pick: Callable[..., Array], game: Game, history: Any, playouts: Play
         raise ValueError(f"history has {len(seen)} rounds, so the game is over: pass a shorter history.")
     check_outcomes(game, "history", seen)
     if not checks.is_traced(seen):
-        checks.reject_first("history", np.asarray(seen), np.isnan(seen), game.loss.outcome_mend)
+        checks.reject_first("history", np.asarray(seen), np.isnan(seen), game.loss.outcome_hint)
     xp: Any = jnp if checks.is_traced(seen) else np
     outcomes = xp.pad(xp.asarray(seen).astype(game.dtype), (0, game.rounds - len(seen)))
     return certain(pick(*_after(game, outcomes, len(seen))))
@@ -154,4 +177,4 @@ def _after(game: Game, outcomes: Array, played: Array) -> tuple[Array, Array]:
 
     behind = total(game, losses, outcomes, jnp.arange(game.rounds, dtype=jnp.int32) < played)
     valid = rules.is_valid(game) & game.loss.are_outcomes(outcomes).all()
-    return checks.nan_unless(valid, induction.solve(game, behind, played))
+    return checks.nan_unless(valid, bounds.solve(game, behind, played))

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxminimax as jm
 from jaxminimax import baselines
 from jaxminimax.forecasters.label_efficient import bound, playouts
-from jaxminimax.kernels import coins, devices, events
+from jaxminimax.kernels import coins, devices
 from tests import slow
 
 KEY = jax.random.key(0)

@@ -53,7 +53,7 @@ def test_the_guard_keeps_its_slack_and_its_bound_against_an_adversary_who_reacts
 def test_the_worst_advice_costs_at_most_the_slack_and_nearly_all_of_it(kind):
     game, ys, values = games.game(kind, 20), games.outcomes(kind, 20), games.alphabet(kind)
     wrong = np.where(ys > (values[0] + values[-1]) / 2, values[0], values[-1])
-    advice = np.eye(3)[wrong] if game.loss.shape else wrong
+    advice = np.eye(3)[wrong] if game.loss.has_classes else wrong
     plain, guarded = (jm.play(jm.Guarded(baselines.Hedge(), slack, advice), game, ys).loss for slack in (0, 0.5))
     assert 0.4 < guarded - plain <= 0.5 + 1e-4
 

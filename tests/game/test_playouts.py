@@ -10,10 +10,11 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import jaxminimax as jm
-from jaxminimax.kernels import estimates, sweeps
-from jaxminimax.kernels.hadamard import walsh_hadamard
+from jaxminimax.kernels import reductions
+from jaxminimax.kernels.coins import walsh_hadamard
 from jaxminimax.values import totals
-from jaxminimax.values.fastest import fastest
+from jaxminimax.values.playouts import fastest
+from jaxminimax.values.totals import shared_signs
 from tests import slow
 
 KEY = jax.random.key(0)
@@ -39,7 +40,7 @@ def test_the_transform_is_a_product_with_sylvesters_matrix(size):
 def test_tiles_agree_with_a_plain_product_over_the_same_signs(playouts):
     # Neither the experts nor the rounds fill a whole number of groups or blocks.
     experts, offsets, weights = slow.table(19, 521), slow.table(2, 19, seed=1), slow.coin_flips(521)
-    signs = np.asarray(jax.jit(lambda: sweeps.signs(playouts, KEY, jnp.arange(521), jnp.float32))())
+    signs = np.asarray(jax.jit(lambda: shared_signs(playouts, KEY, jnp.arange(521), jnp.float32))())
     assert signs.shape == (521, playouts.count)
     assert set(np.unique(signs)) == {-1, 1}
     expected = (offsets[:, :, None] + ((experts - experts.mean(0)) * weights) @ signs).max(1)
@@ -65,7 +66,7 @@ def test_a_sampler_is_unbiased_and_states_its_true_error(playouts):
 @pytest.mark.parametrize("temperature", [None, 0.5])
 def test_mirrored_playouts_are_the_drawn_ones_with_every_sign_flipped(temperature):
     experts, offsets, weights = slow.table(35, 1100, binary=True), slow.table(2, 35, seed=1), np.ones(1100, np.float32)
-    signs = np.asarray(jax.jit(lambda: sweeps.signs(jm.Hadamard(128), KEY, jnp.arange(1100), jnp.float32))())
+    signs = np.asarray(jax.jit(lambda: shared_signs(jm.Hadamard(128), KEY, jnp.arange(1100), jnp.float32))())
     every = offsets[:, :, None] + (experts - experts.mean(0)) @ np.hstack([signs, -signs])
     expected = every.max(1) if temperature is None else temperature * scipy.special.logsumexp(every / temperature, 1)
     found = jax.jit(totals.best_totals)(experts, offsets, weights, fastest(256, experts.shape), KEY, temperature)
@@ -75,7 +76,7 @@ def test_mirrored_playouts_are_the_drawn_ones_with_every_sign_flipped(temperatur
 def test_narrow_groups_give_the_plain_mirrored_totals_and_their_gradient():
     # On so long a table a CPU takes eight experts at a time, and the last group overlaps the one before.
     experts, offsets, weights = slow.table(35, 9000), slow.table(2, 35, seed=1), np.ones(9000, np.float32)
-    signs = np.asarray(jax.jit(lambda: sweeps.signs(jm.Hadamard(128), KEY, jnp.arange(9000), jnp.float32))())
+    signs = np.asarray(jax.jit(lambda: shared_signs(jm.Hadamard(128), KEY, jnp.arange(9000), jnp.float32))())
     every = offsets[:, :, None] + (experts - experts.mean(0)) @ np.hstack([signs, -signs])
 
     def best(offsets):
@@ -156,10 +157,10 @@ def test_one_playout_admits_that_its_error_is_unknown():
 @pytest.mark.parametrize("count", [1, 2, 7, 64])
 def test_the_median_by_bisection_is_numpys(count):
     samples = np.vstack([slow.table(20, count), np.round(slow.table(20, count) * 2) / 2, slow.table(1, count) * 1e-20])
-    assert_allclose(jax.jit(estimates.median)(samples), np.median(samples, axis=1), rtol=1e-6)
+    assert_allclose(jax.jit(reductions.median)(samples), np.median(samples, axis=1), rtol=1e-6)
 
 
 def test_the_medians_standard_error_is_its_real_one():
     samples = slow.table(2000, 256) ** 2
-    stated = jax.jit(estimates.median_stderr)(samples, np.median(samples, axis=1), np.ones(2000, np.float32))
+    stated = jax.jit(reductions.median_stderr)(samples, np.median(samples, axis=1), np.ones(2000, np.float32))
     assert np.mean(stated) / np.median(samples, axis=1).std() == pytest.approx(1, abs=0.1)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import jaxminimax as jm
 from jaxminimax import losses
-from jaxminimax.values import opponents
+from jaxminimax.values import bounds
 from tests import games, slow
 
 KEY = jax.random.key(0)
@@ -41,7 +41,7 @@ def test_short_games_have_the_golden_value_and_prediction(loss, case):
     game = jm.Game(case["experts"], loss)
     assert_allclose(jm.game_value(game, []), (case["value"], 0), atol=2e-6)
     if "first_prediction" in case:
-        expected = case["first_prediction"] if game.loss.shape else case["first_prediction"][1]
+        expected = case["first_prediction"] if game.loss.has_classes else case["first_prediction"][1]
         assert_allclose(jm.optimal_prediction(game).mean, expected, atol=2e-6)
 
 
@@ -49,7 +49,7 @@ def test_short_games_have_the_golden_value_and_prediction(loss, case):
 def test_playouts_give_the_golden_bounds_on_both_sides(loss, case):
     game = jm.Game(case["experts"], loss)
     assert_close(jm.regret_bound(jm.Minimax(8), game, key=KEY, playouts=20_000), case["upper"])
-    assert_close(jax.jit(opponents.named_labels, static_argnums=2)(game, KEY, 20_000), case["lower"])
+    assert_close(jax.jit(bounds.named_labels, static_argnums=2)(game, KEY, 20_000), case["lower"])
 
 
 @pytest.mark.parametrize(("loss", "case"), golden("hard_labels", "probabilities")[1::3])

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxminimax.kernels import devices, events
-from jaxminimax.kernels.blocks import sums_before
+from jaxminimax.kernels import devices
+from jaxminimax.kernels.blocks import least_of_convex, sums_before
 from jaxminimax.kernels.devices import forced
 from jaxminimax.kernels.recurrences import guess_and_check, iterate, scan_or_sweep
 
@@ -26,7 +26,7 @@ def test_the_least_of_convex_values_is_the_first_from_any_guess(path):
     values = np.abs(np.arange(6, dtype=np.float32) - centres[:, None])
 
     def least(values, guess, wanted):
-        return events.least_of_convex(lambda choice: values[choice], values - 0.25, guess, wanted, 2**20)
+        return least_of_convex(lambda choice: values[choice], values - 0.25, guess, wanted, 2**20)
 
     with devices.forced(path):
         search = jax.jit(jax.vmap(least, (0, 0, None)))

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxminimax as jm
-from jaxminimax.kernels import devices, sweeps
+from jaxminimax.kernels import devices
+from jaxminimax.values.totals import opening_totals, sweep_game
 from tests import slow
 
 # Two lanes, which the rounds do not fill.
@@ -19,9 +20,9 @@ OBSERVED = ~np.isin(np.arange(ROUNDS), [0, 7, 8, 9, 150, 290, 300])
 @jax.jit
 def swept(experts, outcomes, observed=None, temperature=None):
     playouts = jm.Given(SIGMA)
-    totals, behind = sweeps.opening_totals(experts, playouts, None), jnp.zeros(len(experts))
+    totals, behind = opening_totals(experts, playouts, None), jnp.zeros(len(experts))
     moves = 2 * outcomes - 1
-    return sweeps.sweep_game(experts, playouts, None, totals, behind, moves, observed=observed, temperature=temperature)
+    return sweep_game(experts, playouts, None, totals, behind, moves, observed=observed, temperature=temperature)
 
 
 @pytest.mark.parametrize("observed", [None, OBSERVED], ids=["observed", "masked"])

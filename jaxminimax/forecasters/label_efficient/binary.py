@@ -8,9 +8,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxminimax.forecasters.label_efficient.playouts import Draws, Kind, PerRound, Sizes, inverse
 from jaxminimax.kernels.blocks import matmul, take
-from jaxminimax.kernels.estimates import clip_rounding, safe_sqrt
-from jaxminimax.kernels.lanes import Totals, best_with
-from jaxminimax.kernels.sweeps import Lead, sweep_block
+from jaxminimax.kernels.reductions import clip_rounding, safe_sqrt
+from jaxminimax.kernels.sweeps import Lead, Totals, best_with, sweep_block
 from jaxminimax.losses.loss import Number, PerExpert
 
 

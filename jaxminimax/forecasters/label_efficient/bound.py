@@ -14,9 +14,8 @@ from jaxminimax.forecasters.label_efficient.playouts import Draws, Facts, Kind, 
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels.blocks import map_wide
-from jaxminimax.kernels.estimates import Estimate, average, certain
-from jaxminimax.kernels.lanes import Totals
-from jaxminimax.kernels.maxima import hard_maximum
+from jaxminimax.kernels.reductions import Estimate, average, certain, hard_maximum
+from jaxminimax.kernels.sweeps import Totals
 from jaxminimax.losses.loss import Number
 
 Chances = Float[Array, " rounds"]

@@ -18,7 +18,7 @@ from jaxminimax.forecasters.label_efficient.queries import FRACTIONS, is_trusted
 from jaxminimax.forecasters.weighing import Walking, Weighing, weight_of
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins
-from jaxminimax.kernels.estimates import Estimate
+from jaxminimax.kernels.reductions import Estimate
 
 
 class Plan(Result):

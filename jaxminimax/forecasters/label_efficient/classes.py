@@ -12,13 +12,11 @@ from jaxminimax.forecasters.label_efficient import playouts
 from jaxminimax.forecasters.label_efficient.playouts import Draws, Kind, PerRound, Sizes, inverse
 from jaxminimax.game import rules
 from jaxminimax.kernels import coins
-from jaxminimax.kernels.blocks import sums_before
-from jaxminimax.kernels.estimates import safe_sqrt
-from jaxminimax.kernels.lanes import Totals
-from jaxminimax.kernels.rounds import add_up, take_away
-from jaxminimax.losses.categorical import fill, water_level
+from jaxminimax.kernels.blocks import add_up, sums_before, take_away
+from jaxminimax.kernels.reductions import safe_sqrt
+from jaxminimax.kernels.sweeps import Totals
+from jaxminimax.losses.categorical import are_labels, fill, water_level
 from jaxminimax.losses.loss import Column, Number, PerExpert, Prediction
-from jaxminimax.losses.zero_one import are_labels
 from jaxminimax.values import rankings
 
 # Scores lie in (−3/2, 3/2), so two experts' moves differ by less than this.

@@ -25,8 +25,8 @@ from jaxminimax.forecasters.label_efficient.schedule import best_rate, chances_a
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins, tracing
-from jaxminimax.kernels.estimates import Estimate
-from jaxminimax.kernels.lanes import Totals
+from jaxminimax.kernels.reductions import Estimate
+from jaxminimax.kernels.sweeps import Totals
 from jaxminimax.values.playouts import as_playout_count, check_shared
 
 

@@ -6,7 +6,7 @@ from jaxminimax.forecasters.label_efficient.members import Members
 from jaxminimax.forecasters.label_efficient.playouts import Kind
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.losses.zero_one import ZeroOne
+from jaxminimax.losses.categorical import ZeroOne
 
 
 def kind_of(game: Game) -> Kind:

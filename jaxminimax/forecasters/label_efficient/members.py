@@ -8,10 +8,10 @@ from jaxminimax.classes.oracle import Draws, Rounds
 from jaxminimax.forecasters.label_efficient.binary import Gains, Signs
 from jaxminimax.forecasters.label_efficient.playouts import Facts, inverse, weights
 from jaxminimax.kernels import tracing
-from jaxminimax.kernels.lanes import Totals
+from jaxminimax.kernels.sweeps import Totals
 from jaxminimax.losses.loss import Number
-from jaxminimax.values import class_positions
 from jaxminimax.values.playouts import Independent
+from jaxminimax.values.totals import centred_bests, class_signs, in_batches
 
 Chances = Float[Array, " rounds"]
 
@@ -30,9 +30,9 @@ class Members(Signs):
     def totals(self, chances: Chances, key: PRNGKeyArray, count: int) -> Totals:
         def batch_of(batch: Array, size: int) -> Array:
             draws = queried(jax.random.fold_in(key, batch), chances, size)
-            return class_positions.centred_bests(self.game.experts, draws, draws)
+            return centred_bests(self.game.experts, draws, draws)
 
-        return class_positions.in_batches(self.game.experts, count, batch_of)[None]
+        return in_batches(self.game.experts, count, batch_of)[None]
 
     def facts(self, columns: Array) -> Facts:
         # Only a short game, taken whole, asks for these. A round's move is then a unit vector of weights.
@@ -48,11 +48,11 @@ class Members(Signs):
 
         def batch_of(batch: Array, size: int) -> Array:
             def at(rounds: Rounds) -> Array:
-                return scales[rounds, None] * class_positions.signs(playouts, key, batch, size, rounds, scales.dtype)
+                return scales[rounds, None] * class_signs(playouts, key, batch, size, rounds, scales.dtype)
 
-            return class_positions.centred_bests(experts, Draws(at, size), Draws(at, size))
+            return centred_bests(experts, Draws(at, size), Draws(at, size))
 
-        return class_positions.in_batches(experts, playouts.count, batch_of).mean()
+        return in_batches(experts, playouts.count, batch_of).mean()
 
     def slopes(self, chances: Chances, key: PRNGKeyArray) -> Float[Array, " rounds"]:
         """The gradient of E h in the chances, with each round's own weight averaged exactly. It costs a game."""

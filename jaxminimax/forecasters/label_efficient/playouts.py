@@ -10,8 +10,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins
-from jaxminimax.kernels.lanes import Totals
-from jaxminimax.kernels.maxima import hard_maximum
+from jaxminimax.kernels.reductions import hard_maximum
+from jaxminimax.kernels.sweeps import Totals
 from jaxminimax.losses.loss import Number, PerExpert, Prediction
 
 # What a kind of game keeps of a round's column, or of a block of them.

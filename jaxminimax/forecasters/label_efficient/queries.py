@@ -12,8 +12,8 @@ from jaxminimax.advisers.leaders import Tally
 from jaxminimax.forecasters.label_efficient.bound import Budget
 from jaxminimax.forecasters.label_efficient.playouts import Draws, Facts, Kind, PerRound, inverse
 from jaxminimax.kernels import coins
-from jaxminimax.kernels.events import least_of_convex, scan_events
-from jaxminimax.kernels.lanes import Totals
+from jaxminimax.kernels.blocks import least_of_convex, scan_events
+from jaxminimax.kernels.sweeps import Totals
 from jaxminimax.losses.loss import Number
 
 # The adaptive chance is q̄ times one of these.

@@ -12,7 +12,7 @@ from jaxminimax.engine.stepwise import Move, Round
 from jaxminimax.forecasters.potentials.potential import Potential, Standing
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels.estimates import Estimate, certain
+from jaxminimax.kernels.reductions import Estimate, certain
 from jaxminimax.losses.loss import Column, Loss, Prediction
 from jaxminimax.values.bounds import mixing_bound
 

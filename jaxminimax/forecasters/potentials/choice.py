@@ -7,8 +7,7 @@ from jaxminimax.forecasters.potentials.soft import Soft
 from jaxminimax.forecasters.potentials.solving import Solving
 from jaxminimax.game.rules import Game
 from jaxminimax.values import bounds
-from jaxminimax.values.methods import PlayoutsInput
-from jaxminimax.values.playouts import Exact
+from jaxminimax.values.playouts import Exact, PlayoutsInput
 
 
 def method_for(game: Game, playouts: PlayoutsInput, default_count: int, fresh: bool = False) -> Potential:

@@ -33,7 +33,7 @@ class Potential(Stepwise):
             charges = -loss.tangent_regrets(prediction, now.column, outcome)
         else:
             charges = loss.charges(now.column, outcome)
-        if loss.shape:
+        if loss.has_classes:
             # A hidden round is charged at its worst case.
             charges = jnp.where(move.decision.queried, charges, -loss.worst_regrets(prediction, now.column))
         return Standing(memory.tally.after(charges), memory.future)

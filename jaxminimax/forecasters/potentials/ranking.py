@@ -14,8 +14,8 @@ from jaxminimax.forecasters.potentials.potential import Potential, Standing
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins
-from jaxminimax.kernels.estimates import Estimate
-from jaxminimax.kernels.rounds import take_away
+from jaxminimax.kernels.blocks import take_away
+from jaxminimax.kernels.reductions import Estimate
 from jaxminimax.values import bounds, rankings
 from jaxminimax.values.rankings import Slots, Totals
 

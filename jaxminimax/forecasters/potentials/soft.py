@@ -11,9 +11,9 @@ from jaxminimax.engine.stepwise import Move, Round
 from jaxminimax.forecasters.potentials.potential import Potential, Standing
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels.blocks import add_exactly
-from jaxminimax.kernels.estimates import Estimate, certain
-from jaxminimax.values import potential
-from jaxminimax.values.potential import Tuning
+from jaxminimax.kernels.reductions import Estimate, certain
+from jaxminimax.values import bounds
+from jaxminimax.values.bounds import Tuning
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,11 +21,11 @@ class Soft(Potential):
     """Each round's slope depends on the prediction, so it plays one round at a time."""
 
     def _future(self, game: Game, key: PRNGKeyArray | None) -> tuple[Tuning, Array]:
-        return potential.tune(game), jnp.zeros(game.count, game.dtype)
+        return bounds.tune(game), jnp.zeros(game.count, game.dtype)
 
     def _draw(self, memory: Standing, block: Round, game: Game) -> Array:
         rate, midrange, _ = memory.future[0]
-        return jax.vmap(lambda column: potential.cumulants(game.loss, column, rate, midrange))(block.column)
+        return jax.vmap(lambda column: bounds.cumulants(game.loss, column, rate, midrange))(block.column)
 
     def _move(self, memory: Standing, now: Round, game: Game) -> tuple[Standing, Move]:
         tuning, residue = memory.future
@@ -35,4 +35,4 @@ class Soft(Potential):
         return Standing(memory.tally, (tuning._replace(ahead=ahead), residue)), Move(Decision(prediction))
 
     def _bound(self, game: Game, key: PRNGKeyArray | None, playouts: int | None) -> Estimate:
-        return certain(potential.tune(game).bound)
+        return certain(bounds.tune(game).bound)

@@ -9,8 +9,8 @@ from jaxminimax.engine.protocol import Decision
 from jaxminimax.engine.stepwise import Move, Round
 from jaxminimax.forecasters.potentials.potential import Potential, Standing
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels.estimates import Estimate, certain
-from jaxminimax.values import induction
+from jaxminimax.kernels.reductions import Estimate, certain
+from jaxminimax.values import bounds
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,10 +18,10 @@ class Solving(Potential):
     """Solves the rest of the game afresh on each round."""
 
     def _move(self, memory: Standing, now: Round, game: Game) -> tuple[Standing, Move]:
-        return memory, Move(Decision(induction.solve(game, memory.tally.behind, now.index)[1]))
+        return memory, Move(Decision(bounds.solve(game, memory.tally.behind, now.index)[1]))
 
     def _bound(self, game: Game, key: PRNGKeyArray | None, playouts: int | None) -> Estimate:
-        return certain(induction.solve(game, jnp.zeros(game.count, game.dtype), 0)[0])
+        return certain(bounds.solve(game, jnp.zeros(game.count, game.dtype), 0)[0])
 
     def _reads_ahead(self, game: Game) -> bool:
         return True

@@ -1,25 +1,45 @@
-"""Recommendation as a game: items are rounds, other users are experts, and a question to the new user has a cost."""
+"""Recommendation as a game: one for each new user, whose experts are the other users, and one for all the ratings."""
 
+import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
-from jaxminimax.experiments.recommenders import METHODS, serve
-from jaxminimax.experiments.together import play_together
+from jaxminimax._pytrees import Result
+from jaxminimax.advisers.advise import advise
+from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
+from jaxminimax.classes.norm_balls import TraceNorm
+from jaxminimax.classes.oracle import class_regret
+from jaxminimax.engine.play import play
+from jaxminimax.forecasters.guarded import DEFAULT_SHARE, Guarded
+from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
+from jaxminimax.forecasters.minimax import Minimax
+from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins
 from jaxminimax.studies.generated import distinct
 from jaxminimax.tables import Ratings, read_ratings
+from jaxminimax.values.position import absolute_loss
+from jaxminimax.values.values import game_value
+
+NEW_USER_METHODS = ("item popularity", "nearest neighbours", "label-efficient", "guarded", "guarded neighbours")
+JOINT_METHODS = ("online item popularity", "biases", "trace norm", "guarded biases")
+_TASTES = 4
+# Opinions are 1 for a like, 0 for a dislike, and 1/2 where there is no rating.
+Opinions = Float[Array, "users items"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """How each method served the new users. `total` is mistakes + cost × questions.
+    """Tables of how each method served the new users. `total` is mistakes + cost × questions.
 
     Attributes:
         table: a row per `cost` and `method`, with the means over users of `mistakes`, `questions`, `total` and
@@ -46,7 +66,7 @@ class Comparison:
         return f"Comparison({self.games['user'].nunique():,} users, {len(self.table)} rows, liked={self.liked:g})"
 
     def to_frame(self) -> pd.DataFrame:
-        """The same as `table`."""
+        """Return `table`."""
         return self.table
 
 
@@ -100,7 +120,7 @@ def compare_recommenders(
         raise ValueError("ratings has one user, so there is no expert: give the ratings of at least two.")
     liked = _threshold(ratings.ratings[rated], liked)
 
-    random = np.random.default_rng(np.asarray(jax.random.key_data(coins.stream(key, "order"))))
+    random = _generator(coins.stream(key, "order"))
     width, frames = min(items, rated.sum(axis=1).max()), []
     for user in np.sort(random.permutation(raters)[:users]):
         order = random.permutation(np.flatnonzero(rated[user]))[:items]
@@ -109,19 +129,19 @@ def compare_recommenders(
         opinions, real = np.pad(opinions, [(0, 0), (0, width - len(order))]), np.arange(width) < len(order)
         game, own = (opinions[raters[raters != user]], opinions[user], real), jax.random.fold_in(key, user)
         for cost in prices:
-            scores = jax.device_get(serve(*game, np.float32(cost), own, neighbours))
-            about = {"user": ratings.users[user], "cost": cost, "method": METHODS, "items": len(order)}
+            scores = jax.device_get(new_user_game(*game, np.float32(cost), own, neighbours))
+            about = {"user": ratings.users[user], "cost": cost, "method": NEW_USER_METHODS, "items": len(order)}
             frames.append(pd.DataFrame(about | scores))
     games = pd.concat(frames, ignore_index=True).astype({"mistakes": float, "regret": float})
     games["total"] = games["mistakes"] + games["cost"] * games["questions"]
-    if not together:
-        return Comparison(_summarise(games), games, liked)
     own = coins.stream(key, "together")
-    rows, columns = (
-        np.random.default_rng(np.asarray(jax.random.key_data(own))).permutation(np.argwhere(rated))[:together].T
-    )
-    played = play_together(rows, columns, ratings.ratings[rows, columns] >= liked, radius, own)
+    rows, columns = _generator(own).permutation(np.argwhere(rated))[:together].T
+    played = joint_game(rows, columns, ratings.ratings[rows, columns] >= liked, radius, own) if together else None
     return Comparison(_summarise(games), games, liked, played)
+
+
+def _generator(key: PRNGKeyArray) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
 def _threshold(ratings: np.ndarray, liked: float | None) -> float:
@@ -143,3 +163,156 @@ def _summarise(games: pd.DataFrame) -> pd.DataFrame:
     table = rows[["mistakes", "questions", "total", "regret"]].mean()
     extras = {"worst_regret": rows["regret"].max(), "gain": rows["gain"].mean(), "gain_stderr": rows["gain"].sem()}
     return table.assign(**extras).reset_index()
+
+
+def example_ratings(users: int = 150, items: int = 80, *, density: float = 0.6, seed: int = 0) -> pd.DataFrame:
+    """Make up ratings from an item's quality, its appeal to one of four tastes, a user's generosity, and noise.
+
+    Args:
+        users: how many users.
+        items: how many items.
+        density: the chance that a user rates an item. Each rates at least one.
+        seed: the same seed gives the same ratings.
+
+    Returns:
+        A row per rating from 1 to 10, in the columns `user`, `item` and `rating`.
+
+    Example:
+        >>> jm.experiments.example_ratings(3, 2, density=1).shape
+        (6, 3)
+    """
+    users, items = checks.as_count("users", users), checks.as_count("items", items)
+    if not 0 < checks.as_nonnegative("density", density) <= 1:
+        raise ValueError(f"density is {density:g}: give a share above 0, and at most 1.")
+    # RandomState's stream is frozen, so that a new NumPy does not change the example.
+    random = np.random.RandomState(checks.as_count("seed", seed, minimum=0))
+    quality, generosity = random.normal(0, 0.8, items), random.normal(0, 0.4, (users, 1))
+    appeal = random.normal(0, 1.5, (_TASTES, items))[random.randint(_TASTES, size=users)]
+    ratings = np.clip(np.rint(6.5 + quality + generosity + appeal + random.normal(0, 0.8, (users, items))), 1, 10)
+    draws = random.random_sample((users, items))
+    user, item = np.nonzero((draws < density) | (draws == draws.min(axis=1, keepdims=True)))
+    names = {"user": [f"user{i + 1}" for i in user], "item": [f"item{i + 1}" for i in item]}
+    return pd.DataFrame(names | {"rating": ratings[user, item].astype(int)})
+
+
+def popularity(opinions: Opinions) -> Float[Array, " items"]:
+    """Predict the majority's opinion, or 1/2 on a tie. Under absolute loss that beats the share of likes."""
+    return (1 + jnp.sign((2 * opinions - 1).sum(axis=0))) / 2
+
+
+def nearest_neighbours(
+    opinions: Opinions, outcomes: Float[Array, " items"], asked: Bool[Array, " items"], count: int
+) -> Float[Array, " items"]:
+    """Predict the majority's opinion among each item's `count` nearest raters, and any who tie with them.
+
+    Nearness is agreements less disagreements with the answers on earlier items.
+    """
+    votes = 2 * opinions - 1
+    agreements = votes * jnp.where(asked, 2 * outcomes - 1, 0)[None]
+    nearness = jnp.where(votes != 0, jnp.cumsum(agreements, axis=1) - agreements, -jnp.inf)
+    last = lax.top_k(nearness.T, min(count, len(votes)))[0][:, -1]
+    return popularity(jnp.where(nearness >= last[None], opinions, 0.5))
+
+
+@functools.partial(jax.jit, static_argnames="neighbours")
+def new_user_game(
+    opinions: Opinions, outcomes: Array, real: Bool[Array, " items"], cost: Array, key: Any, neighbours: int
+) -> dict[str, Float[Array, " methods"]]:
+    """Count each method's mistakes, questions and regret. Rounds that are not `real` are padding, with 0 everywhere."""
+    forecaster = LabelEfficient(cost).prepare(opinions, key=key)
+    plain = play(forecaster, opinions, outcomes, key=key)
+    # With one key the guard repeats its inner forecaster's questions, so the advice uses only answers that it has.
+    advice = nearest_neighbours(opinions, outcomes, plain.queried, neighbours)
+    guarded = [play(Guarded(forecaster, advice=given), opinions, outcomes, key=key) for given in (None, advice)]
+    # The rival gets as many questions, and asks them first, when they help the most.
+    first = real & (jnp.cumsum(real, dtype=jnp.int32) <= plain.labels)
+
+    rivals = [popularity(opinions), nearest_neighbours(opinions, outcomes, first, neighbours)]
+    predictions = jnp.stack([*rivals, *(record.predictions for record in (plain, *guarded))])
+    mistakes = jnp.where(real[None], absolute_loss(predictions, outcomes[None]), 0).sum(axis=1)
+    questions = jnp.stack([jnp.int32(0), plain.labels, *(record.labels for record in (plain, *guarded))])
+    best = absolute_loss(opinions, outcomes[None]).sum(axis=1).min()
+    return {"mistakes": mistakes, "questions": questions, "regret": mistakes - best}
+
+
+class Beliefs(Result):
+    """A normal belief about each bias, and the three biases that each round adds up."""
+
+    means: Float[Array, " biases"]
+    variances: Float[Array, " biases"]
+    places: Int[Array, "rounds 3"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Biases(Adviser):
+    """Advice against `TraceNorm`: a logistic model of an overall bias, the row's and the column's, learned online.
+
+    Each bias starts as a standard normal, and a label updates its three by one Newton step, so there is nothing to
+    tune. It advises the likelier outcome, and has no guarantee of its own.
+
+    Example:
+        >>> ratings = jm.classes.TraceNorm(["ann", "bob", "cy"], ["jaws", "jaws", "jaws"], radius=1)
+        >>> jm.advise(jm.experiments.Biases(), ratings, [1, 1, 0]).predictions.tolist()
+        [0.5, 1.0, 1.0]
+    """
+
+    def _check(self, game: Game) -> None:
+        if not isinstance(game.experts, TraceNorm):
+            raise ValueError("experts has no rows and columns for Biases to learn: pass a classes.TraceNorm.")
+
+    def start(self, game: Game) -> Beliefs:
+        rows, columns, shape = game.experts.rows, game.experts.columns, game.experts._shape
+        places = jnp.stack([jnp.zeros_like(rows), 1 + rows, 1 + shape[0] + columns], axis=1)
+        return Beliefs(jnp.zeros(1 + sum(shape), game.dtype), jnp.ones(1 + sum(shape), game.dtype), places)
+
+    def predict(self, state: Beliefs, row: Row) -> Advice:
+        logit = state.means[state.places[row.index]].sum()
+        return Advice((1 + jnp.sign(logit)) / 2, jax.nn.sigmoid(logit))
+
+    def learn(self, state: Beliefs, row: Row, label: Label) -> Beliefs:
+        own, chance = state.places[row.index], label.advice.probabilities
+        variances, curvature = state.variances[own], chance * (1 - chance)
+        gains = variances / (1 + curvature * variances.sum())
+        means = state.means.at[own].add(gains * (label.outcome - chance))
+        return Beliefs(means, state.variances.at[own].multiply(1 - curvature * gains), state.places)
+
+
+def online_popularity(items: Int[np.ndarray, " rounds"], likes: Bool[np.ndarray, " rounds"]) -> np.ndarray:
+    """Predict the majority's opinion among the earlier ratings of each round's item, or 1/2 on a tie."""
+    votes = pd.Series(np.where(likes, 1, -1))
+    return (1 + np.sign((votes.groupby(items).cumsum() - votes).to_numpy())) / 2
+
+
+def joint_game(
+    users: Int[np.ndarray, " rounds"],
+    items: Int[np.ndarray, " rounds"],
+    likes: Bool[np.ndarray, " rounds"],
+    radius: float | None,
+    key: PRNGKeyArray,
+) -> pd.DataFrame:
+    """Play the ratings in this order as one game, and return a row for each method."""
+    if radius is None:
+        radius = math.sqrt(len(np.unique(users)) * len(np.unique(items))) / 4
+    popular = online_popularity(items, likes).astype(np.float32)
+    mistakes, regrets, value = jax.device_get(
+        _play_joint(TraceNorm(users, items, radius), likes.astype(np.float32), popular, key)
+    )
+    found = {"method": JOINT_METHODS, "ratings": len(likes), "radius": radius, "mistakes": mistakes.astype(float)}
+    bounds = [np.nan, np.nan, float(value), (1 + DEFAULT_SHARE) * float(value)]
+    return pd.DataFrame(found | {"share": mistakes / mistakes[0], "regret": regrets.astype(float), "bound": bounds})
+
+
+@jax.jit
+def _play_joint(
+    experts: TraceNorm, outcomes: Array, popular: Array, key: PRNGKeyArray
+) -> tuple[Float[Array, " methods"], Float[Array, " methods"], Float[Array, ""]]:
+    value = game_value(experts, key=jax.random.fold_in(key, 1)).mean
+
+    def guarded(slack: Array) -> Array:
+        return play(Guarded(Minimax(), slack, Biases()), experts, outcomes, key=key).predictions
+
+    # With no slack the guard is the plain forecaster, so the two share one pass over the singular values.
+    insured = jax.vmap(guarded)(jnp.array([0, DEFAULT_SHARE], value.dtype) * value)
+    predictions = jnp.stack([popular, advise(Biases(), experts, outcomes).predictions, *insured])
+    regrets = jax.lax.map(lambda own: class_regret(experts, own, outcomes), predictions)
+    return jnp.abs(predictions - outcomes[None]).sum(axis=1), regrets, value

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -28,6 +30,29 @@ def test_a_heavier_penalty_trades_fit_for_regret(temperature):
     np.testing.assert_allclose(frame["fit"], best.mean(axis=1), atol=1e-5)
     losses = [float(jm.play(jm.Minimax(), experts[1], outcomes).loss) for outcomes in OUTCOMES]
     assert np.mean(losses) == pytest.approx(frame["fit"][1] + frame["value_mean"][1], abs=1e-4)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Module:
+    """Like an Equinox module, it has leaves that are not floats, and cannot be hashed."""
+
+    logits: jax.Array
+    activation: object
+    rows: int
+
+    def __call__(self, shift=0.0):
+        return self.activation(self.logits[: self.rows] + shift)
+
+
+def test_a_module_can_be_the_parameters_or_the_model():
+    module, options = Module(START, jax.nn.sigmoid, 4), {"key": jax.random.key(0), "steps": 5, "playouts": 8}
+    trained = jm.experiments.train_experts(Module.__call__, module, OUTCOMES, **options)
+    assert (trained.parameters.activation, trained.parameters.rows) == (jax.nn.sigmoid, 4)
+    np.testing.assert_allclose(trained.experts, trained.parameters(), atol=1e-6)
+    shifted = jm.experiments.train_experts(module, np.zeros((4, 10)), OUTCOMES, **options)
+    np.testing.assert_allclose(shifted.experts, trained.experts, atol=1e-4)
+    assert abs(trained.experts - module()).max() > 0.01
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,7 @@ import pandas as pd
 import pytest
 
 import jaxminimax as jm
-from jaxminimax.experiments.recommenders import nearest_neighbours, serve
-from jaxminimax.experiments.together import online_popularity
+from jaxminimax.experiments.recommendation import nearest_neighbours, new_user_game, online_popularity
 
 KEY = jax.random.key(0)
 RATINGS = jm.experiments.example_ratings(12, 8, density=0.8)
@@ -77,7 +76,7 @@ def test_no_method_learns_from_an_answer_that_it_did_not_buy():
     opinions, real = np.random.default_rng(0).integers(3, size=(11, 8)).astype(np.float32) / 2, np.ones(8, bool)
     # If the predictions ignore the outcomes, the mistakes on a sequence and on its opposite add up to its length.
     outcomes = (opinions[0] > 0.5).astype(np.float32)
-    scores = [serve(opinions, each, real, np.float32(100), KEY, 3) for each in (outcomes, 1 - outcomes)]
+    scores = [new_user_game(opinions, each, real, np.float32(100), KEY, 3) for each in (outcomes, 1 - outcomes)]
     assert not scores[0]["questions"].any()
     np.testing.assert_allclose(scores[0]["mistakes"] + scores[1]["mistakes"], 8, atol=1e-5)
 

@@ -55,7 +55,7 @@ class Lookahead(Stepwise):
         return for_game(self.playouts, rounds, key, DEFAULT_COUNT)
 
     def _is_sound(self) -> Bool[Array, ""]:
-        return super()._is_sound() & self._shared().is_sound()
+        return super()._is_sound() & self._shared()._is_sound()
 
     def _start(self, game: Game, key: PRNGKeyArray | None) -> Memory:
         self._method(game.rounds, key)  # raises if the playouts do not suit this table or lack a key

@@ -1,27 +1,46 @@
-"""Advice from the whole table: probit regression on the consensus, an incumbent's advice and the experts' votes."""
+"""Advice from the whole table: probit regression on the consensus, an incumbent's advice and the experts' votes.
 
+A round has a *slot* of features for each class, or a single one where a prediction is the chance of a 1.
+"""
+
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jax import lax
+from jax.scipy.linalg import block_diag
+from jaxtyping import Array, Bool, Float
 
 from jaxminimax._pytrees import Result
-from jaxminimax.advisers import features, votes
-from jaxminimax.advisers.filters import Filters
+from jaxminimax.advisers import weighting
 from jaxminimax.advisers.leader import Leader
+from jaxminimax.advisers.probit import Filters, Slots
 from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
-from jaxminimax.advisers.weighing import OnTangent, Polynomial
+from jaxminimax.advisers.weighting import OnTangent, Polynomial
 from jaxminimax.engine.stepwise import Round
+from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import tracing
-from jaxminimax.losses.loss import Loss, Number, Prediction
+from jaxminimax.kernels.blocks import matmul
+from jaxminimax.losses.categorical import are_labels
+from jaxminimax.losses.loss import Loss, Number, PerExpert, Prediction
 
 # The filters are weighted by this power of their likelihoods, since no filter's model is the truth.
-_TEMPER = 0.5
+_TEMPERING = 0.5
+_COMPONENTS, _POWER_STEPS = 64, 3
+# How much, before any label, the components may add to a score: each filter has one of these standard deviations.
+_SPREADS = (0.0, 0.7, 2.0)
+# With more classes than this, none gets an intercept.
+_MOST_INTERCEPTS = 16
+# Most of the work is done on evenly spaced rounds: at most this many, with at most this many cells.
+_SAMPLE_ROUNDS, _SAMPLE_CELLS = 2**11, 2**24
+_SAMPLE_STEPS, _WHOLE_STEPS = 20, 3
 
 Logits = Float[Array, "filters slots"]
+Basis = Float[Array, "experts columns"]
+Rounds = tuple[Array, Bool[Array, "rounds experts"]]
 
 
 class Referee(Result):
@@ -31,30 +50,30 @@ class Referee(Result):
     record: Number | Polynomial
 
     def advice(self, loss: Loss, logits: Logits, incumbent: Prediction) -> Advice:
-        """The advice. Its note holds the two contenders' own."""
+        """Choose between the filters and the incumbent, or blend them. The note holds what each of the two said."""
         each = jnp.exp(_log_chances(logits))
         mixed = (jax.nn.softmax(self.evidence)[:, None] * each).sum(axis=0)
         offers = jnp.stack([loss.tidy(mixed if loss.has_classes else mixed[1]), incumbent])
         if isinstance(self.record, Polynomial):
-            chances = loss.mix(offers, self.record.weights(jnp.ones(2, bool)))
+            chances = loss.mix(offers, self.record.weights())
             return Advice(chances, chances, None, offers)
-        answers = jax.vmap(votes.rounded)(offers)
+        answers = jax.vmap(weighting.rounded)(offers)
         return Advice(jnp.where(self.record >= 0, *answers), offers[0], None, answers)
 
     def after(self, loss: Loss, logits: Logits, advice: Advice, outcome: Number, seen: Number | float) -> "Referee":
-        """The records after a label, which changes nothing if `seen` is 0."""
-        evidence = self.evidence + seen * _TEMPER * _log_chances(logits)[:, outcome.astype(jnp.int32)]
+        """Update the records with a label, which changes nothing if `seen` is 0."""
+        evidence = self.evidence + seen * _TEMPERING * _log_chances(logits)[:, outcome.astype(jnp.int32)]
         if isinstance(self.record, Polynomial):
-            regrets = votes.regrets_to_offers(loss, advice.predictions, advice.note, outcome)
+            regrets = weighting.regrets_to_offers(loss, advice.predictions, advice.note, outcome)
             return Referee(evidence - evidence.max(), self.record.after(seen * regrets))
         own, theirs = loss.charges(advice.note, outcome)
         return Referee(evidence - evidence.max(), self.record + seen * (theirs - own))
 
 
-class Fit(Result):
+class StackState(Result):
     """The weights that turn a round's votes into features, and the state of each stage."""
 
-    basis: Float[Array, "experts columns"]
+    basis: Basis
     incumbent: Any
     filters: Filters
     referee: Referee
@@ -80,34 +99,34 @@ class Stack(Adviser):
                 "use advisers.Mixture()."
             )
 
-    def start(self, game: Game) -> Fit:
-        basis, filters = features.fitted(game._replace(experts=game.table) if game.is_class else game)
+    def start(self, game: Game) -> StackState:
+        basis, filters = _fit_unlabelled(game._replace(experts=game.table) if game.is_class else game)
         zeros = jnp.zeros(len(filters.means), game.dtype)
-        record = zeros[0] if votes.counts_mistakes(game.loss) else Polynomial.opening(2, game.dtype)
-        return Fit(basis, _incumbent(game.loss).start(game), filters, Referee(zeros, record))
+        record = zeros[0] if weighting.counts_mistakes(game.loss) else Polynomial.opening(2, game.dtype)
+        return StackState(basis, _incumbent(game.loss).start(game), filters, Referee(zeros, record))
 
-    def predict(self, state: Fit, row: Row) -> Advice:
+    def predict(self, state: StackState, row: Row) -> Advice:
         incumbent = _incumbent(row.loss).predict(state.incumbent, row).predictions
-        slots = features.slots(row, state.basis, incumbent)
+        slots = _features(row, state.basis, incumbent)
         logits = state.filters.logits(slots)
         advice = state.referee.advice(row.loss, logits, incumbent)
         return Advice(advice.predictions, advice.probabilities, None, (incumbent, logits, advice))
 
-    def learn(self, state: Fit, row: Row, label: Label) -> Fit:
+    def learn(self, state: StackState, row: Row, label: Label) -> StackState:
         # Labels are not weighted by their chance of being bought: that would add noise to a model of y given the row.
         (incumbent, logits, advice), one = label.advice.note, jnp.ones_like(label.weight)
-        return Fit(
+        return StackState(
             state.basis,
             _incumbent(row.loss).learn(state.incumbent, row, Label(label.outcome, one, Advice(incumbent))),
-            state.filters.after(features.slots(row, state.basis, incumbent), label.outcome.astype(jnp.int32)),
+            state.filters.after(_features(row, state.basis, incumbent), label.outcome.astype(jnp.int32)),
             state.referee.after(row.loss, logits, advice, label.outcome.astype(one.dtype), one),
         )
 
-    def _advise_block(self, state: Fit, block: Round, outcomes: Array, weights: Array, game: Game) -> Any:
+    def _advise_block(self, state: StackState, block: Round, outcomes: Array, weights: Array, game: Game) -> Any:
         # No stage depends on a later one, so each takes the whole block in turn, and the features are one product.
         loss, seen = game.loss, (weights > 0).astype(game.dtype)
         incumbent, said = _incumbent(loss)._advise_block(state.incumbent, block, outcomes, seen, game)
-        slots = jax.vmap(lambda *now: features.slots(Row(now[0], now[1], now[2], loss), state.basis, now[3]))(
+        slots = jax.vmap(lambda *now: _features(Row(now[0], now[1], now[2], loss), state.basis, now[3]))(
             block.index, block.column, block.awake, said.predictions
         )
 
@@ -120,7 +139,7 @@ class Stack(Adviser):
 
         filters, logits = tracing.scan(filtered, state.filters, (slots, outcomes.astype(jnp.int32), seen))
         referee, advice = tracing.scan(refereed, state.referee, (logits, said.predictions, outcomes, seen))
-        return Fit(state.basis, incumbent, filters, referee), advice
+        return StackState(state.basis, incumbent, filters, referee), advice
 
     def _pads(self) -> bool:
         return True
@@ -128,8 +147,132 @@ class Stack(Adviser):
 
 def _incumbent(loss: Loss) -> Adviser:
     """The simple adviser that the filters build on, and have to beat."""
-    return Leader() if votes.counts_mistakes(loss) else OnTangent(Polynomial)
+    return Leader() if weighting.counts_mistakes(loss) else OnTangent(Polynomial)
 
 
 def _log_chances(logits: Logits) -> Float[Array, "filters classes"]:
     return jax.nn.log_softmax(logits if logits.shape[1] > 1 else jnp.pad(logits, ((0, 0), (1, 0))))
+
+
+def _fit_unlabelled(game: Game) -> tuple[Basis, Filters]:
+    """Find weights on the votes that give the consensus and then the components, and the filters' priors."""
+    chosen, size = _sample(game)
+    # Large equal weights start the consensus from the plain vote.
+    log_odds = _dawid_skene(game.loss, chosen, jnp.full(game.count, 20, game.dtype), _SAMPLE_STEPS)
+    if len(chosen[0]) < game.rounds:
+        everything = _real_columns(game, game.experts, jnp.arange(game.rounds))
+        log_odds = _dawid_skene(game.loss, everything, log_odds, _WHOLE_STEPS)
+    # Two classes' scores differ by twice what each is from their mean.
+    sample = _centred_votes(game.loss, chosen, game.dtype) * jnp.sqrt((2 if game.loss.has_classes else 1) / size)
+    weights = jnp.concatenate([log_odds[:, None], _components(lax.stop_gradient(sample))], axis=1)
+    scores = matmul(sample, weights)
+    moments = matmul(scores.T, scores)
+    square = moments[0, 0] + 1e-12
+    # The components keep only what the consensus leaves unexplained.
+    overlap = moments[0, 1:] / square
+    basis = jnp.concatenate([weights[:, :1] / jnp.sqrt(square), weights[:, 1:] - jnp.outer(log_odds, overlap)], axis=1)
+    rest = scores[:, 1:] - jnp.outer(scores[:, 0], overlap)
+    return basis, _priors(game.loss, matmul(rest.T, rest), 1e-3 * jnp.trace(moments[1:, 1:]) + 1e-8)
+
+
+def _features(row: Row, basis: Basis, incumbent: Prediction) -> Slots:
+    """A round's features: the incumbent, the consensus, its sign made smooth, the intercepts and the components."""
+    scores = _scores(row, basis)
+    if not row.loss.has_classes:
+        first = jnp.stack([2 * incumbent - 1, scores[0, 0], jnp.tanh(3 * scores[0, 0]), jnp.ones_like(incumbent)])
+        return jnp.concatenate([first[None], scores[:, 1:]], axis=1)
+    first = jnp.stack([incumbent, scores[:, 0], jax.nn.softmax(6 * scores[:, 0])], axis=1)
+    intercepts = jnp.eye(len(scores), _intercepts(row.loss), dtype=scores.dtype) / math.sqrt(2)
+    return jnp.concatenate([first, intercepts, scores[:, 1:]], axis=1)
+
+
+def _intercepts(loss: Loss) -> int:
+    count = math.prod(loss.shape)
+    return count if count <= _MOST_INTERCEPTS else 0
+
+
+def _priors(loss: Loss, moments: Float[Array, "components components"], least: Array) -> Filters:
+    """Build priors that half treat all components alike, and half favour those where the experts differ most."""
+    even = jnp.eye(len(moments), dtype=moments.dtype) / (jnp.trace(moments) + least)
+    shape = (even + moments / ((moments**2).sum() + least**2)) / 2
+    first = jnp.eye(3 + _intercepts(loss), dtype=moments.dtype)
+    covariances = jnp.stack([block_diag(first, spread**2 * shape) for spread in _SPREADS])
+    return Filters(jnp.zeros(covariances.shape[:2], moments.dtype).at[:, :2].set(0.5), covariances)
+
+
+def _scores(row: Row, weights: Basis) -> Float[Array, "slots columns"]:
+    """The votes summed under each column of weights. A vote sums to 0 over the classes, and a gap abstains."""
+    if not row.loss.has_classes:
+        return matmul(jnp.where(row.awake, 2 * row.predictions - 1, 0)[None], weights)
+    if are_labels(row.predictions):
+        totals = jnp.zeros((*row.loss.shape, weights.shape[1]), weights.dtype)
+        totals = totals.at[row.predictions].add(jnp.where(row.awake[:, None], weights, 0))
+    else:
+        totals = matmul(jnp.where(row.awake[:, None], row.predictions, 0).T, weights)
+    return totals - totals.mean(axis=0, keepdims=True)
+
+
+def _real_columns(game: Game, raw: Array, rounds: Array) -> Rounds:
+    """Some columns with the rounds first, and who is awake in them. Nobody is in padding."""
+    columns, awake = rules.open_columns(game, raw)
+    return columns, awake & rules.is_real(game, rounds.astype(jnp.int32))[:, None]
+
+
+def _sample(game: Game) -> tuple[Rounds, Float[Array, ""]]:
+    """Evenly spaced rounds, and how many are real. A power of two makes them the same with padding and without."""
+    fitting = max(_SAMPLE_CELLS // (game.count * math.prod(game.loss.shape)), 1)
+    size = min(game.rounds, _SAMPLE_ROUNDS, 1 << fitting.bit_length() - 1)
+    rounds = (jnp.arange(size, dtype=game.dtype) * jnp.maximum(rules.horizon(game) / size, 1)).astype(jnp.int32)
+    raw = game.experts if size == game.rounds else game.experts[:, rounds]
+    return _real_columns(game, raw, rounds), jnp.minimum(rules.horizon(game), size)
+
+
+def _centred_votes(loss: Loss, rounds: Rounds, dtype: jnp.dtype) -> Float[Array, "slots experts"]:
+    """Each vote in every slot of these rounds."""
+    columns, awake = rounds
+    columns = jax.nn.one_hot(columns, loss.shape[0], dtype=dtype) if are_labels(columns) else columns
+    centred = columns - 1 / loss.shape[0] if loss.has_classes else 2 * columns[..., None] - 1
+    return jnp.where(awake[..., None], centred, 0).swapaxes(1, 2).reshape(-1, awake.shape[1])
+
+
+def _components(sample: Float[Array, "slots experts"]) -> Float[Array, "experts components"]:
+    """An orthonormal basis near that of the first principal components, by subspace iteration."""
+    count = sample.shape[1]
+    if count <= _COMPONENTS:
+        return jnp.eye(count, dtype=sample.dtype)
+
+    def step(basis: Array, _: None) -> tuple[Array, None]:
+        return jnp.linalg.qr(matmul(sample.T, matmul(sample, basis)))[0], None
+
+    # Any start in general position will do. Random numbers would take far longer to compile.
+    places = jnp.arange(1, count + 1, dtype=sample.dtype), jnp.arange(2, _COMPONENTS + 2, dtype=sample.dtype)
+    start = jnp.outer(places[0], jnp.sqrt(places[1] + 1 / math.pi)) % 1 - 0.5
+    return tracing.scan(step, start, None, length=_POWER_STEPS)[0]
+
+
+def _dawid_skene(loss: Loss, rounds: Rounds, log_odds: PerExpert, steps: int) -> PerExpert:
+    """Each expert's weight after more steps towards Dawid and Skene's consensus, with one accuracy an expert."""
+    (columns, awake), classes = rounds, loss.outcome_count or 2
+    if loss.has_classes:
+        sure = 1.0 if are_labels(columns) else (classes * columns.max(axis=2) - 1) / (classes - 1)
+        said = jnp.where(awake, sure, 0).astype(log_odds.dtype).sum(axis=0)
+
+        def agreement(column: Array, awake: Array, log_odds: PerExpert) -> PerExpert:
+            row = Row(jnp.int32(0), column, awake, loss)
+            belief = jax.nn.softmax(_scores(row, log_odds[:, None])[:, 0])
+            return jnp.where(awake, classes * weighting.inner_products(row, belief) - 1, 0) / (classes - 1)
+
+        def agreed(log_odds: PerExpert) -> PerExpert:
+            return jax.vmap(agreement, (0, 0, None))(columns, awake, log_odds).sum(axis=0)
+    else:
+        signs = jnp.where(awake, 2 * columns - 1, 0)
+        said = jnp.abs(signs).sum(axis=0)
+
+        def agreed(log_odds: PerExpert) -> PerExpert:
+            return matmul(jnp.tanh(matmul(signs, log_odds) / 2), signs)
+
+    def step(log_odds: PerExpert, _: None) -> tuple[PerExpert, None]:
+        skill = jnp.clip(agreed(log_odds) / (said + 2), -0.9999 / (classes - 1), 0.9999)
+        return jnp.log1p((classes - 1) * skill) - jnp.log1p(-skill), None
+
+    return tracing.scan(step, log_odds, None, length=steps)[0]

@@ -9,10 +9,10 @@ from jaxtyping import Array, Bool
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
-from jaxminimax.advisers import votes
+from jaxminimax.advisers import weighting
 from jaxminimax.advisers.following import Following
 from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
-from jaxminimax.advisers.weighing import RATES, Bernstein, Exponential, OnTangent, Polynomial, ratio, running_size
+from jaxminimax.advisers.weighting import RATES, Bernstein, Exponential, OnTangent, Polynomial, ratio, running_size
 from jaxminimax.game.rules import Game
 from jaxminimax.losses.categorical import are_labels
 from jaxminimax.losses.loss import Number, Prediction
@@ -124,13 +124,13 @@ class Pool(Adviser):
         return jnp.ones((), game.dtype)
 
     def predict(self, state: Number, row: Row) -> Prediction:
-        column, loss, awake = row.predictions, row.loss, votes.present(row).astype(state.dtype)
+        column, loss, awake = row.predictions, row.loss, weighting.present(row).astype(state.dtype)
         if not self.voting:
             return loss.mix(column, awake)
         if loss.outcome_count is None:
-            return loss.mix(column, votes.median(row))
-        tally = loss.mix(column if are_labels(column) else jax.vmap(votes.rounded)(column), awake)
-        return votes.rounded(tally) if votes.counts_mistakes(loss) else tally
+            return loss.mix(column, weighting.median(row))
+        tally = loss.mix(column if are_labels(column) else jax.vmap(weighting.rounded)(column), awake)
+        return weighting.rounded(tally) if weighting.counts_mistakes(loss) else tally
 
     def learn(self, state: Number, row: Row, label: Label) -> Number:
         return state
@@ -154,7 +154,7 @@ class Sharing(Adviser):
         return Exponential.opening(len(RATES) if self.rate is None else 1, game.count, game.dtype), zero, zero
 
     def predict(self, state: Shared, row: Row) -> Advice:
-        offers = jax.vmap(row.loss.mix, (None, 0))(row.predictions, state[0].weights(votes.present(row)))
+        offers = jax.vmap(row.loss.mix, (None, 0))(row.predictions, state[0].weights(weighting.present(row)))
         return Advice(offers[state[0].leader()], note=offers)
 
     def learn(self, state: Shared, row: Row, label: Label) -> Shared:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 import jaxminimax as jm
-from jaxminimax.advisers import votes
+from jaxminimax.advisers import weighting
 from jaxminimax.engine.play import all_decisions
 from jaxminimax.engine.protocol import Decision
 from jaxminimax.game import rules
@@ -178,7 +178,7 @@ def plain(game: Game) -> Float[Array, "rounds *classes"]:
 
     def combined(column: Array, awake: Bool[Array, " experts"]) -> Array:
         mean = game.loss.mix(column, (awake | ~awake.any()).astype(game.dtype))
-        return votes.rounded(mean) if votes.counts_mistakes(game.loss) else mean
+        return weighting.rounded(mean) if weighting.counts_mistakes(game.loss) else mean
 
     return rules.scan_rounds(lambda _, rounds: (None, jax.vmap(combined)(*rules.columns(game, rounds))), None, game)[1]
 

@@ -10,9 +10,9 @@ from scipy.stats import norm
 
 import jaxminimax as jm
 from jaxminimax import baselines, losses
-from jaxminimax.advisers import Mixture, Row, Stack, features, votes
-from jaxminimax.advisers.filters import Filters
-from jaxminimax.advisers.ridge import Ridge
+from jaxminimax.advisers import Mixture, Row, Stack, stack, weighting
+from jaxminimax.advisers.mixture import Ridge
+from jaxminimax.advisers.probit import Filters
 from jaxminimax.engine.stepwise import Round
 from jaxminimax.game import rules
 from tests import slow
@@ -122,7 +122,7 @@ def test_an_advisers_state_grows_with_the_experts_alone_and_only_linearly(advise
 
 def test_the_components_of_a_wide_table_span_its_main_directions():
     signal = random.normal(size=(300, 20)) @ random.normal(size=(20, 100))
-    basis = np.asarray(jax.jit(features._components)(np.float32(signal + 0.3 * random.normal(size=signal.shape))))
+    basis = np.asarray(jax.jit(stack._components)(np.float32(signal + 0.3 * random.normal(size=signal.shape))))
     assert np.linalg.norm(signal @ basis) > 0.999 * np.linalg.norm(signal)
 
 
@@ -154,7 +154,7 @@ def test_online_ridge_comes_to_the_batch_solution():
 @pytest.mark.parametrize("count", [6, 131])
 def test_the_medians_weights_give_the_median_of_those_awake(count):
     columns, awake = np.float32(random.integers(0, 9, (20, count))), random.random((20, count)) < 0.8
-    weights = jax.jit(jax.vmap(lambda *row: votes.median(Row(0, *row, None))))(columns, awake)
+    weights = jax.jit(jax.vmap(lambda *row: weighting.median(Row(0, *row, None))))(columns, awake)
     assert_allclose((weights * columns).sum(axis=1), np.nanmedian(np.where(awake, columns, np.nan), axis=1), atol=1e-5)
 
 

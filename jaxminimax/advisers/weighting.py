@@ -1,4 +1,7 @@
-"""Rules that turn regrets into weights. `Mixture` is built from them, and so are the baselines of the same names."""
+"""Regrets to the experts, and the rules that turn them into weights: MLpol, BOA and fixed share.
+
+The advisers and the baselines share them. Predictions may be reals, chances or labels.
+"""
 
 import math
 from dataclasses import dataclass
@@ -10,16 +13,85 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxminimax._pytrees import Result
-from jaxminimax.advisers import votes
 from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels.reductions import safe_sqrt
-from jaxminimax.losses.loss import Number, PerExpert
+from jaxminimax.losses.categorical import Binary, Brier, ZeroOne, are_labels
+from jaxminimax.losses.loss import Loss, Number, PerExpert, Prediction
 
 Awake = Bool[Array, " experts"]
 
 # The rates at which exponential weights run side by side, per typical regret.
 RATES = tuple(2.0**power for power in range(-10, 4))
+# Chances this close are tied: the order of a sum can explain the difference.
+_TIE = 1e-6
+# Log loss has no steepest slope, and one huge regret would stop all later learning.
+_STEEPEST = 1e3
+# Up to this many experts, comparing every pair is quicker than sorting.
+_MOST_COMPARED = 128
+
+
+def present(row: Row) -> Awake:
+    """Flag the experts who are awake. If nobody is, everyone counts, with the prediction that fills a gap."""
+    return row.awake | ~row.awake.any()
+
+
+def normalised(weights: PerExpert, among: Awake | bool = True) -> PerExpert:
+    """Keep the weights of some experts, and scale them to sum to 1. They are even if none of those has any."""
+    kept = jnp.where(among, weights, 0)
+    kept = jnp.where(kept.sum() > 1e-18, kept, jnp.asarray(among, kept.dtype))
+    return kept / kept.sum()
+
+
+def median(row: Row) -> PerExpert:
+    """The weights that give the median of those awake. Experts who tie share alike."""
+    awake = present(row)
+    column, count = jnp.where(awake, lax.stop_gradient(row.predictions), jnp.inf), awake.sum()
+    ranks = jnp.stack([(count - 1) // 2, count // 2])
+    if len(column) > _MOST_COMPARED:
+        middle = jnp.sort(column)[ranks]
+    else:
+        below = (column[:, None] < column[None]).sum(axis=0)
+        middle = jnp.where(below[None] <= ranks[:, None], column[None], -jnp.inf).max(axis=1)
+    return jax.vmap(lambda value: normalised((column == value).astype(column.dtype), awake))(middle).mean(axis=0)
+
+
+def inner_products(row: Row, values: Prediction) -> PerExpert:
+    """The inner product of each expert's chances of the classes with `values`."""
+    if are_labels(row.predictions):
+        return jnp.where(row.awake, values[row.predictions], 0)
+    return (row.predictions * values[None]).sum(axis=1)
+
+
+def linear_regrets(row: Row, prediction: Prediction, outcome: Number) -> PerExpert:
+    """The regret to each expert under the loss's tangent at the prediction, and 0 to one who is asleep."""
+    gradient = row.loss.gradient(prediction, outcome)
+    gradient = jnp.clip(gradient, -_STEEPEST, _STEEPEST) if row.loss.outcome_count else gradient
+    if row.loss.has_classes:
+        return jnp.where(row.awake, (gradient * prediction).sum() - inner_products(row, gradient), 0)
+    return jnp.where(row.awake, gradient * (prediction - row.predictions), 0)
+
+
+def regrets_to_offers(loss: Loss, prediction: Prediction, offers: Array, outcome: Number) -> Float[Array, " offers"]:
+    """`linear_regrets` to other learners' predictions."""
+    return linear_regrets(Row(jnp.int32(0), offers, jnp.ones(len(offers), bool), loss), prediction, outcome)
+
+
+def counts_mistakes(loss: Loss) -> bool:
+    """Whether it is a 0-1 loss, under which the best reply to a probability is its likeliest class."""
+    return isinstance(loss, Binary | ZeroOne)
+
+
+def proper(loss: Loss) -> Loss:
+    """The loss itself, unless it counts mistakes: then Brier loss, which rewards honest chances."""
+    return Brier()._replace(classes=loss.shape[0] if loss.has_classes else None) if counts_mistakes(loss) else loss
+
+
+def rounded(chances: Prediction) -> Prediction:
+    """Put everything on the likeliest class, or share it evenly between those that tie."""
+    both = chances if chances.ndim else jnp.stack([1 - chances, chances])
+    best = (both >= both.max() - _TIE).astype(chances.dtype)
+    return (best if chances.ndim else best[1]) / best.sum()
 
 
 def ratio(value: Array, unit: Array) -> Array:
@@ -41,9 +113,9 @@ class Polynomial(Result):
         zeros = jnp.zeros(count, dtype)
         return cls(zeros, zeros, zeros[0])
 
-    def weights(self, awake: Awake) -> PerExpert:
+    def weights(self, awake: Awake | bool = True) -> PerExpert:
         """(Σρ)₊ / (Σρ² + the largest ρ²), among those awake."""
-        return votes.shares(jnp.maximum(self.sums, 0) / (self.squares + 1), awake)
+        return normalised(jnp.maximum(self.sums, 0) / (self.squares + 1), awake)
 
     def after(self, regrets: PerExpert) -> "Polynomial":
         """The sums after one more round."""
@@ -123,11 +195,11 @@ class OnTangent(Adviser):
         return self.rule.opening(game.count, game.dtype)
 
     def predict(self, state: Polynomial | Bernstein, row: Row) -> Advice:
-        return Advice(row.loss.mix(row.predictions, state.weights(votes.present(row))))
+        return Advice(row.loss.mix(row.predictions, state.weights(present(row))))
 
     def learn(self, state: Polynomial | Bernstein, row: Row, label: Label) -> Polynomial | Bernstein:
         outcome = label.outcome.astype(label.weight.dtype)
-        return state.after(votes.linear_regrets(row, label.advice.predictions, outcome))
+        return state.after(linear_regrets(row, label.advice.predictions, outcome))
 
     def _pads(self) -> bool:
         return True

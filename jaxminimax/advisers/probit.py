@@ -24,23 +24,23 @@ class Filters(Result):
     covariances: Float[Array, "filters features features"]
 
     def logits(self, slots: Slots) -> Float[Array, "filters slots"]:
-        """Each filter's log odds, shrunk by its doubt about the comparison that matters most."""
+        """Return each filter's log odds, shrunk by its variance along the comparison that matters most."""
 
         def one(mean: Array, covariance: Array) -> Array:
             totals = _times(slots, mean)
             direction = slots[0] if len(slots) == 1 else _comparison(slots, totals, totals.argmax())[0]
-            return _SLOPE * totals / _doubt(covariance, direction)[1]
+            return _SLOPE * totals / _gain_and_spread(covariance, direction)[1]
 
         return jax.vmap(one)(self.means, self.covariances)
 
     def after(self, slots: Slots, answer: Int[Array, ""], seen: Float[Array, ""] | float = 1.0) -> "Filters":
-        """The beliefs after a label, which changes nothing if `seen` is 0."""
+        """Update the beliefs with a label, which changes nothing if `seen` is 0."""
 
         def one(mean: Array, covariance: Array) -> tuple[Array, Array]:
             totals = _times(slots, mean)
             direction, margin = (slots[0], totals[0]) if len(slots) == 1 else _comparison(slots, totals, answer)
             sign = (2 * answer - 1).astype(mean.dtype) if len(slots) == 1 else 1
-            gain, spread = _doubt(covariance, direction)
+            gain, spread = _gain_and_spread(covariance, direction)
             z = sign * margin / spread
             # The normal density over the distribution function, in a form that is exact far into the lower tail.
             pull = seen * (2 / jnp.pi) ** 0.5 / erfcx(-jnp.minimum(z, 7) / 2**0.5)
@@ -54,7 +54,7 @@ def _times(matrix: Array, vector: Array) -> Array:
     return (matrix * vector[None]).sum(axis=1)
 
 
-def _doubt(covariance: Array, direction: Array) -> tuple[Array, Array]:
+def _gain_and_spread(covariance: Array, direction: Array) -> tuple[Array, Array]:
     """Σφ, and √(1 + φ·Σφ)."""
     gain = (covariance * direction[:, None]).sum(axis=0)
     return gain, jnp.sqrt(1 + jnp.maximum((direction * gain).sum(), 0))

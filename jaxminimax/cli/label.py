@@ -1,39 +1,28 @@
-"""`jaxminimax label`."""
+"""`jaxminimax label` and `jaxminimax plan`."""
 
 from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from jaxminimax.cli.options import (
-    Advice,
-    Budget,
-    Cost,
-    Force,
-    Json,
-    Output,
-    Plot,
-    Reader,
-    Seed,
-    TablePath,
-    with_reader_flags,
-)
+from jaxminimax.cli import options
+from jaxminimax.cli.options import Reader, with_reader_flags
 from jaxminimax.cli.terminal import note, progress
 
 
 @with_reader_flags
 def label(
     reader: Reader,
-    source: TablePath,
+    source: options.TablePath,
     labels: Annotated[str, typer.Option(metavar="FILE", help="The CSV file that keeps the answers.")],
-    cost: Cost = None,
-    budget: Budget = None,
-    seed: Seed = None,
-    advice: Advice = None,
-    as_json: Json = False,
-    output: Output = None,
-    plot: Plot = None,
-    force: Force = False,
+    cost: options.Cost = None,
+    budget: options.Budget = None,
+    seed: options.Seed = None,
+    advice: options.Advice = None,
+    as_json: options.Json = False,
+    output: options.Output = None,
+    plot: options.Plot = None,
+    force: options.Force = False,
 ) -> None:
     """Play a table live, and ask you for just the outcomes that the forecaster wants.
 
@@ -76,11 +65,11 @@ def label(
 @with_reader_flags
 def plan(
     reader: Reader,
-    source: TablePath,
+    source: options.TablePath,
     budget: Annotated[int, typer.Option(metavar="M", min=0, help="The most rows to send.")],
-    seed: Seed = None,
-    output: Output = None,
-    force: Force = False,
+    seed: options.Seed = None,
+    output: options.Output = None,
+    force: options.Force = False,
 ) -> None:
     """Choose the rows to send for labelling, as one batch.
 
@@ -90,8 +79,8 @@ def plan(
     """
     from jaxminimax.cli import files
     from jaxminimax.labelling import batches
-    from jaxminimax.tables import kinds
-    from jaxminimax.tables.stamps import Stamp, Terms
+    from jaxminimax.tables import kinds, stamps
+    from jaxminimax.tables.sheet import counted
 
     known = files.read(source, replace(reader, unlabelled=True))
     table, earlier = known.table, known.origin()
@@ -99,22 +88,19 @@ def plan(
     files.check(known, output, force=force)
     note(*table.notes)
 
-    import numpy as np
-
     from jaxminimax.labelling import buyer
-    from jaxminimax.tables.sheet import counted
 
     # With the seed of an earlier plan, a larger budget keeps that plan's rows.
-    terms = Terms(budget=budget, seed=(earlier.stamp.terms.seed if earlier else 0) if seed is None else seed)
+    terms = stamps.Terms(budget=budget, seed=stamps.choose_terms(None, None, seed, earlier and earlier.stamp).seed)
     with progress("Compiling and planning"):
         rows = buyer.planned_rows(table, terms).tolist()
-    frame = batches.batch(known, rows, [Stamp.of(table, terms, known.keywords)] * len(rows))
+    frame = batches.batch(known, rows, [stamps.Stamp.of(table, terms, known.keywords)] * len(rows))
     note(
         f"{counted(len(table.names), 'expert')}, {counted(len(table.ids), 'round')}: "
         f"planned {counted(len(rows), 'label')} of a budget of {budget:,}.",
         *buyer.unspent(table, terms, len(rows)),
     )
-    if carried := int(np.count_nonzero(~np.isnan(table.outcomes[rows]))):
+    if carried := int(frame.iloc[:, -1].count()):
         note(f"The batch carries the known answer for {carried:,} of them, which leaves {len(rows) - carried:,}.")
     files.write_batch(frame, output, known)
     if rows:

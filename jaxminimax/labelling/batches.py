@@ -1,4 +1,4 @@
-"""A batch of rows for a person to label in a spreadsheet."""
+"""Batches of rows to label in a spreadsheet, and the test of whether an output file is safe to replace."""
 
 import re
 import warnings

@@ -37,7 +37,7 @@ class Line(NamedTuple):
 
 
 def load(name: str, path: Path) -> Stamped:
-    """What the file holds, which is nothing if it is missing, empty, or was cut short in its header."""
+    """Read a labels file. It holds nothing if it is missing, empty, or was cut short in its header."""
     data = path.read_bytes() if path.exists() else b""
     has_lines = data.strip() and (b"\n" in data or b"\r" in data)
     found = stamps.parse(name, data) if has_lines else Stamped(name)
@@ -68,34 +68,31 @@ class LabelsFile:
         self._bits = file.holds_bits
         self._undone: set[tuple[int, str]] = set()
         self._seen: bytes | None = None
-        self._layout = _PLAIN
+        self._layout, self._names = _PLAIN, [str(known.bare.ids.name), "outcome", LABELS_COLUMN]
 
     def add(self, row: int, text: str, stamp: Stamp) -> None:
         """Return once the answer, or the word for a skip, is on the disk."""
-        value = self.known.words.values.get(cells.word(text))
-        line = self._stored(Line(row, text, self.known.words.is_skip(cells.word(text)), stamp.marked(row=row + 1)))
+        words, word = self.known.words, cells.word(text)
+        line = self._stored(Line(row, text, words.is_skip(word), stamp.marked(row=row + 1)))
         self._undone.discard(line.said)
-        with self._rescuing(line):
-            self._look()
+        with self._editing(line):
             if not np.isnan(self.known.table.outcomes[row]):
                 self._tell(f"{self.name} was given an answer for this row meanwhile, and that one stays.")
                 return
             self._append([line])
-            if line.skipped or value is not None:
-                self.known = self.known.told(row, value)
+            if line.skipped or word in words.values:
+                self.known = self.known.with_answer(row, words.values.get(word))
             else:
                 self._merge()  # a new class
 
     def copy(self, lines: Sequence[Line]) -> None:
         """Add answers that were read from another file."""
-        with self._rescuing():
-            self._look()
+        with self._editing():
             self._append([self._stored(line) for line in lines])
 
     def undo(self) -> Line | None:
         """Take the last answer or skip out of the file."""
-        with self._rescuing():
-            self._look()
+        with self._editing():
             last = self.lines[-1] if self.lines else None
             if last:
                 self._undone.add(last.said)
@@ -104,8 +101,8 @@ class LabelsFile:
 
     def refresh(self) -> None:
         """Take in what another program wrote, and put back the answers that this lost."""
-        with self._rescuing():
-            self._look()
+        with self._editing():
+            pass
 
     def _stored(self, line: Line) -> Line:
         """The line as this file spells it."""
@@ -121,13 +118,6 @@ class LabelsFile:
 
     def _bytes(self) -> bytes:
         return self._path.read_bytes() if self._path.exists() else b""
-
-    def _look(self) -> None:
-        if (seen := self._seen) != self._bytes():
-            lost = self._merge()
-            if seen is not None:
-                back = f"Put back {counted(lost, 'answer')} that it lacked" if lost else "It lacks no answer"
-                self._tell(f"{self.name} was changed by another program, and was read again. {back}.")
 
     def _read(self) -> tuple[Stamped, Answered]:
         file = load(self.name, self._path)
@@ -157,16 +147,14 @@ class LabelsFile:
         """Leave the file as plain UTF-8 that ends in a whole line, and learn its columns."""
         data = self._bytes()
         if file.sheet is None:
-            names = [str(self.known.bare.ids.name), "outcome", LABELS_COLUMN]
-            mark = not "".join([*names, *self._ids, *self.known.words.values]).isascii()  # Excel needs it
-            fresh, self._layout = codecs.BOM_UTF8 * mark + _line(names, ",", "\n"), _PLAIN
+            mark = not "".join([*self._names, *self._ids, *self.known.words.values]).isascii()  # Excel needs it
+            fresh, self._layout = codecs.BOM_UTF8 * mark + _line(self._names), _PLAIN
             if not (LABELS_COLUMN.encode() in data or fresh.startswith(data.strip())):
                 raise _no_labels_file(self.name)
             self._replace(fresh)
             return
         answer = file.answer_column(self.known.keywords.get("outcome"), self.known.bare.outcome)
-        roles = {answers.id_column(file, self.known.bare, answer): "id", answer: "answer"}
-        roles[LABELS_COLUMN] = "stamp"
+        roles = {answers.id_column(file, self.known.bare, answer): "id", answer: "answer", LABELS_COLUMN: "stamp"}
         data = data[: len(data) - len(file.torn)]
         header = _header(data, answer)
         if header is None or undone:
@@ -189,7 +177,12 @@ class LabelsFile:
     def _write(self, path: Path, data: bytes) -> None:
         with writer.replacing(path) as file:
             file.write(data)
-        _sync_folder(path.parent)
+        with contextlib.suppress(OSError):  # make a new file's name outlast a power cut, where the system can
+            folder = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
 
     def _text(self, lines: Sequence[Line], separator: str, roles: Sequence[str], ending: str) -> bytes:
         rows = ({"id": self._ids[line.row], "answer": line.text, "stamp": str(line.stamp or "")} for line in lines)
@@ -212,21 +205,22 @@ class LabelsFile:
         return self._path.with_name(f"{self._path.stem}.{what}-{secrets.token_hex(2)}.csv")
 
     @contextlib.contextmanager
-    def _rescuing(self, *new: Line) -> Iterator[None]:
-        """If the file can no longer be read or added to, keep the answers in another."""
+    def _editing(self, *new: Line) -> Iterator[None]:
+        """Take in other programs' changes first. If the file cannot be read or added to, keep the answers elsewhere."""
         try:
+            if (seen := self._seen) != self._bytes():
+                lost = self._merge()
+                if seen is not None:
+                    back = f"Put back {counted(lost, 'answer')} that it lacked" if lost else "It lacks no answer"
+                    self._tell(f"{self.name} was changed by another program, and was read again. {back}.")
             yield
         except (ValueError, OSError) as error:
-            lines = [
-                line
-                for line in [*self.lines, *(line for line in new if line not in self.lines)]
-                if line.said not in self._undone
-            ]
+            lines = [*self.lines, *(line for line in new if line not in self.lines)]
+            lines = [line for line in lines if line.said not in self._undone]
             if not lines:
                 raise
-            header = _line([str(self.known.bare.ids.name), "outcome", LABELS_COLUMN], ",", "\n")
             try:
-                self._write(path := self._beside("rescued"), header + self._text(lines, *_PLAIN))
+                self._write(path := self._beside("rescued"), _line(self._names) + self._text(lines, *_PLAIN))
             except ValueError:
                 raise error from None
             raise ValueError(f"{error} Every answer is safe in {path.name}: go on with that as --labels.") from error
@@ -262,17 +256,7 @@ def _header(data: bytes, answer: str) -> tuple[str, list[str], str] | None:
     return None
 
 
-def _line(row: Sequence[str], separator: str, ending: str) -> bytes:
+def _line(row: Sequence[str], separator: str = ",", ending: str = "\n") -> bytes:
     guarded = (cell if re.fullmatch(r"-\d+", cell) else writer.guard(cell) for cell in row)
     quoted = ('"{}"'.format(cell.replace('"', '""')) if re.search(r'[,;\t|"\r\n]', cell) else cell for cell in guarded)
     return f"{separator.join(quoted)}{ending}".encode()
-
-
-def _sync_folder(folder: Path) -> None:
-    """Make a new file's name outlast a power cut, where the system can."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -1,4 +1,4 @@
-"""Add the answers of stamped files to a table. They never sway how the table itself is read."""
+"""Add the answers of plans and labels files to a table. They never change how the table itself is read."""
 
 import math
 import shlex
@@ -19,7 +19,7 @@ from jaxminimax.tables.stamps import Stamp, Stamped, choose_terms, fingerprint, 
 
 
 @dataclass(frozen=True)
-class Answer:
+class StoredAnswer:
     """A row of a stamped file: its place there, its round, the cell, and the outcome, NaN if blank or skipped."""
 
     file: Stamped
@@ -54,7 +54,7 @@ class Answered(NamedTuple):
     table: Table
     bare: Table
     files: Sequence[Stamped]
-    answers: Sequence[Answer]
+    answers: Sequence[StoredAnswer]
     keywords: Mapping[str, Any]
     skipped: frozenset[int] = frozenset()
 
@@ -62,8 +62,8 @@ class Answered(NamedTuple):
     def words(self) -> Words:
         return Words.of(self.table, self.keywords.get("positive"))
 
-    def told(self, row: int, value: int | None) -> "Answered":
-        """With one more outcome, or with None a skip. `answers` stay as they were read."""
+    def with_answer(self, row: int, value: int | None) -> "Answered":
+        """Return it with one more outcome, or with None a skip. `answers` stay as they were read."""
         if value is None:
             return self._replace(skipped=self.skipped | {row})
         outcomes = self.table.outcomes.copy()
@@ -112,7 +112,7 @@ def added(bare: Table, files: Sequence[Stamped], keywords: Mapping[str, Any]) ->
         raise TableError(f"{files[0].name} holds classes, but --loss {bare.loss} is for numbers: leave out that flag.")
     outcomes, classes = bare.outcomes.copy(), dict(bare.classes)
     notes = [note for note in bare.notes if not note.startswith("The outcome is blank")]
-    answers: list[Answer] = []
+    answers: list[StoredAnswer] = []
     for file in files:
         found = _answers(file, bare, keywords, classes, notes)
         for answer in (answer for answer in found if answer.given):
@@ -167,8 +167,8 @@ def _check_table(file: Stamped, table: Table, source: Any, keywords: Mapping[str
     if not foreign:
         return []
     stamp = next(iter(foreign.values()))
-    if not strict and (stamp.format == 1 or not are_numbered(table)):
-        file.stamps = [stamp and replace(stamp, marks=without_row(stamp.marks)) for stamp in file.stamps]
+    if not strict and (stamp.format == 1 or not _are_numbered(table)):
+        file.stamps = [stamp and stamp.without("row") for stamp in file.stamps]
         return [f"{file.name} was made for another table, or with other flags, so its answers go by their ids alone."]
     flags = "the table and flags that made it"
     if stamp.format > 1:
@@ -191,7 +191,7 @@ def _fingerprint_by(read: Callable[..., Table], source: Any, keywords: Mapping[s
 
 def _answers(
     file: Stamped, table: Table, keywords: Mapping[str, Any], classes: dict[str, int], notes: list[str]
-) -> list[Answer]:
+) -> list[StoredAnswer]:
     """The file's rows. Classes that are new are added to `classes`, and what was assumed to `notes`."""
     if file.torn:
         notes.append(f"Dropped the unfinished last line of {file.name}: {file.torn.decode(errors='replace')[:80]!r}.")
@@ -200,14 +200,14 @@ def _answers(
     column = file.answer_column(keywords.get("outcome"), table.outcome)
     texts, words = file.texts(column), Words.of(table, keywords.get("positive"))
     said = [cells.word(text) for text in texts]
-    rows = of_rows(file, table, column, np.array([bool(word) for word in said]))
-    values = meanings(file, column, words, keywords, classes, notes)
+    rows = _rounds(file, table, column, np.array([bool(word) for word in said]))
+    values = _meanings(file, column, words, keywords, classes, notes)
     skips = [
         words.is_skip(word) or (not word and stamp is not None and "skipped" in stamp.marks)
         for word, stamp in zip(said, file.stamps, strict=True)
     ]
     found = [
-        Answer(file, index, int(row), texts[index], values[said[index]], skips[index])
+        StoredAnswer(file, index, int(row), texts[index], values[said[index]], skips[index])
         for index, row in enumerate(rows)
         if row >= 0
     ]
@@ -218,7 +218,9 @@ def _answers(
     return found
 
 
-def _contradiction(answer: Answer, others: Sequence[Answer], table: Table, keywords: Mapping[str, Any]) -> TableError:
+def _contradiction(
+    answer: StoredAnswer, others: Sequence[StoredAnswer], table: Table, keywords: Mapping[str, Any]
+) -> TableError:
     assert answer.file.sheet is not None
     column = answer.file.answer_column(keywords.get("outcome"), table.outcome)
     where = "the table's outcome"
@@ -229,7 +231,7 @@ def _contradiction(answer: Answer, others: Sequence[Answer], table: Table, keywo
     return answer.file.sheet.error(answer.index, column, f"contradicts {where} for {name!r}: make them agree")
 
 
-def meanings(
+def _meanings(
     file: Stamped, column: str, words: Words, keywords: Mapping[str, Any], classes: dict[str, int], notes: list[str]
 ) -> dict[str, float]:
     """The outcome for each word of a column. New classes are added to `classes`, and what was assumed to `notes`."""
@@ -249,7 +251,7 @@ def meanings(
 
     new = [word for word in counts if word not in known and word not in blank]
     for word in new:
-        if why := _problem(word, file, words):
+        if why := _why_no_class(word, file, words):
             raise file.sheet.error(said.index(word), column, why)
         value = int(same_positive(word, words.positive)) if words.binary else max(classes.values()) + 1
         known[word] = classes.setdefault(word, value)
@@ -262,7 +264,7 @@ def meanings(
     return {word: math.nan if word in blank else float(known.get(word, math.nan)) for word in said}
 
 
-def _problem(word: str, file: Stamped, words: Words) -> str | None:
+def _why_no_class(word: str, file: Stamped, words: Words) -> str | None:
     """Why a word that is none of the table's cannot be one more class."""
     if words.binary and (words.positive is None or file.holds_bits):
         mend = ", or say which class counts as 1 with --positive VALUE" if file.is_plan and word != "-1" else ""
@@ -289,13 +291,9 @@ def id_of(table: Table, row: int) -> str:
     return cells.text(table.ids.iloc[row : row + 1])[0].as_py()
 
 
-def are_numbered(table: Table) -> bool:
+def _are_numbered(table: Table) -> bool:
     """Whether the table has no ids of its own."""
     return str(table.ids.name).startswith("row") and id_texts(table) == [str(k + 1) for k in range(len(table.ids))]
-
-
-def without_row(marks: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in marks.items() if name != "row"}
 
 
 def id_column(file: Stamped, table: Table, answers: str) -> str | None:
@@ -309,7 +307,7 @@ def id_column(file: Stamped, table: Table, answers: str) -> str | None:
     return next((name for name in rest if named_as_id(name) and "Unnamed" not in name), rest[0] if rest else None)
 
 
-def of_rows(file: Stamped, table: Table, answers: str, filled: Bool[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
+def _rounds(file: Stamped, table: Table, answers: str, filled: Bool[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
     """The round of each row, by its stamp or else its id. It is −1 for a row that names none and is not filled in."""
     assert file.sheet is not None
     column, ids = id_column(file, table, answers), id_texts(table)
@@ -321,7 +319,7 @@ def of_rows(file: Stamped, table: Table, answers: str, filled: Bool[np.ndarray, 
         if row is None:
             if name not in exact and respelled is None:
                 respelled = _respellings(ids)
-            row = exact[name] if name in exact else (respelled or {}).get(_plain(name))
+            row = exact[name] if name in exact else (respelled or {}).get(_plain_id(name))
             if row is None and filled[index]:
                 raise file.sheet.error(
                     index, column or answers, "is no round of the table: write its id as it is there"
@@ -338,14 +336,14 @@ def of_rows(file: Stamped, table: Table, answers: str, filled: Bool[np.ndarray, 
     return rows
 
 
-def _plain(name: str) -> str:
+def _plain_id(name: str) -> str:
     """One spelling for 007, 7 and 7.0, for true and TRUE, and for a date and its midnight."""
     return cells.word(name.removeprefix("'").removesuffix(" 00:00:00").removesuffix("T00:00:00"))
 
 
 def _respellings(ids: list[str]) -> dict[str, int]:
     """The round for each plain spelling that only one id has."""
-    plain = [_plain(name) for name in ids]
+    plain = [_plain_id(name) for name in ids]
     counts = Counter(plain)
     return {name: row for row, name in enumerate(plain) if counts[name] == 1 and name}
 
@@ -355,4 +353,4 @@ def _could_become(original: str, name: str) -> bool:
     try:
         return math.isclose(float(original), float(name), rel_tol=1e-14 if len(original) > 15 else 0)
     except ValueError:
-        return _plain(original) == _plain(name)
+        return _plain_id(original) == _plain_id(name)

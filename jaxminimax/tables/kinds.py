@@ -1,4 +1,4 @@
-"""The three kinds of table that labels are bought for: chances of a 1, a class per expert, and chances of classes."""
+"""The kinds of table that labels are bought for, and the words that people answer with."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ def has_classes(table: Table) -> bool:
 
 
 def counts_mistakes(table: Table) -> bool:
-    """Whether the loss is the chance of a wrong answer, which is the one that labels are bought under."""
+    """Whether the loss is the chance of a wrong answer."""
     return table.loss in (None, "zero-one")
 
 
@@ -26,7 +26,7 @@ def check_counts_mistakes(table: Table, command: str) -> None:
 
 
 def named_classes(table: Table) -> int:
-    """How many classes the experts name. Those come first, and no answer changes them."""
+    """Count the classes that the experts name. Those come first, and no answer changes them."""
     if table.experts.ndim == 3:
         return int(np.flatnonzero((table.experts > 0).any(axis=(0, 1))).max(initial=0)) + 1
     return int(table.experts.max()) + 1 if has_classes(table) else 2
@@ -109,7 +109,7 @@ class Words:
         return word in SKIPS and word not in self.values
 
     def stored(self, word: str) -> str:
-        """What a labels file holds for one of `values`: a class, which means the same under any flags."""
+        """Spell one of `values` for a labels file: as a class, which means the same under any flags."""
         return word if self.binary and word in self.own else self.names[self.values[word]]
 
     def allowed(self) -> list[str]:

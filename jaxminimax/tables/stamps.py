@@ -1,4 +1,4 @@
-"""What a row of a plan or a labels file says about itself. docs/labelling-files.md gives the formats."""
+"""Stamps, and the plans and labels files that carry one on each row. docs/labelling-files.md gives the formats."""
 
 import contextlib
 import hashlib
@@ -68,6 +68,9 @@ class Stamp:
     def marked(self, **marks: object) -> "Stamp":
         return replace(self, marks={**self.marks, **{name: str(value) for name, value in marks.items()}})
 
+    def without(self, mark: str) -> "Stamp":
+        return replace(self, marks={name: value for name, value in self.marks.items() if name != mark})
+
     @property
     def positive(self) -> str | None:
         return dict(self.flags).get("positive")
@@ -93,7 +96,7 @@ class Stamp:
 
     @classmethod
     def parse(cls, cell: str) -> "Stamp":
-        """The error's text says what is wrong with the cell, and its caller says where that is."""
+        """Read a cell. An error says what is wrong with it, and the caller adds where it is."""
         if (later := re.match(r"format=(\d+)", cell)) and int(later[1]) > FORMAT:
             raise ValueError("is of a newer format than this release reads: upgrade jaxminimax")
         terms = r"(?: cost=(\d+(?:\.\d+)?(?:e[-+]\d+)?))?(?: budget=(\d+))? seed=(\d+)"
@@ -187,7 +190,7 @@ class Stamped:
 
 
 def sort_out(outcomes: Any, table: Any) -> tuple[list[Stamped], Any]:
-    """The stamped files among the outcomes of a table, and the rest as `tables.read` takes them."""
+    """Split the outcomes of a table into the stamped files and the rest, as the plain reader takes it."""
     # The reader refuses to take both from standard input.
     items = [item if is_piped(item) and is_piped(table) else _recognised(item) for item in several(outcomes)]
     files = [item for item in items if isinstance(item, Stamped)]
@@ -220,7 +223,7 @@ def _recognised(source: Any) -> Any:
 
 
 def parse(name: str, data: bytes) -> Stamped | None:
-    """The stamped file with these bytes, or None if it has no column of stamps."""
+    """Read a stamped file from its bytes, or return None if it has no column of stamps."""
     torn = b""
     if LABELS_COLUMN.encode() in data[:_HEAD] and not data.startswith((b"PK\x03", b"PAR1", b"\x1f\x8b")):
         whole = _whole_lines(data)

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from jaxminimax.cli import report, verdict
+from jaxminimax.cli import report
 from jaxminimax.cli.terminal import note, printable, progress
 from jaxminimax.labelling.buyer import Buyer
 from jaxminimax.labelling.labels_file import LabelsFile
-from jaxminimax.labelling.picking import Picker
 from jaxminimax.reports.mode import Mode
 from jaxminimax.reports.played import Played
 from jaxminimax.reports.playing import finish_buying
@@ -58,29 +57,6 @@ def play_live(terms: Terms, mode: Mode, file: LabelsFile) -> Played:
                 break
     take_leave(file, finished=wanted is None)
     return so_far()
-
-
-def search_live(picker: Picker, file: LabelsFile, batch: int | None) -> None:
-    """Ask for the rows that a search wants, until it is over or the person stops."""
-    skipping = "It counts against the leader from now on, so a certificate will take more labels."
-
-    def show(most: int | None = None) -> None:
-        verdict.show_standing(picker.search, file.known.table, picker.goal, most)
-
-    with sitting(file):
-        while len(rows := picker.search.ask(batch)):
-            row, answered = int(rows[0]), picker.search.labels
-            heading = f"Round {row + 1:,} ({answered:,} answered, {len(picker.search.pending):,} left in this batch)"
-            if not ask(file, row, heading, picker.stamp(), show, skipping):
-                break
-            with progress("Weighing the candidates"):
-                picker.catch_up()
-            if not len(picker.search.pending) and len(picker.search.ask(batch)):
-                note("")
-                with contextlib.redirect_stdout(sys.stderr):
-                    show(report.SHOWN)
-    take_leave(file, finished=not len(rows))
-    picker.catch_up()
 
 
 # Each command's spellings, the shortest first. A class of the same name goes before a command.

@@ -16,8 +16,8 @@ from jaxminimax.tables.stamps import Stamp, Terms
 
 
 @dataclass(frozen=True)
-class Goal:
-    """The settings of a search."""
+class SearchSettings:
+    """The keywords of a search, with a seed in place of its key."""
 
     budget: int | None = None
     confidence: float = 0.95
@@ -25,8 +25,8 @@ class Goal:
     seed: int = 0
 
     @classmethod
-    def of(cls, known: Answered, budget: int | None, **given: Any) -> "Goal":
-        """The settings given, and for those left out the last that were used. A budget holds only for one run."""
+    def of(cls, known: Answered, budget: int | None, **given: Any) -> "SearchSettings":
+        """Take the settings given, and for the others the last that were used. A budget holds only for one run."""
         stamps = [stamp for file in known.files for stamp in file.stamps if stamp and stamp.picked]
         stored: dict[str, Any] = {}
         if last := max(stamps, key=_turn, default=None):
@@ -36,39 +36,43 @@ class Goal:
 
     @property
     def keywords(self) -> dict[str, Any]:
-        key = jax.random.key(self.seed)
-        return {"key": key, "budget": self.budget, "confidence": self.confidence, "tolerance": self.tolerance}
+        given = dict(vars(self))
+        return {"key": jax.random.key(given.pop("seed")), **given}
 
 
-def backtest(table: Table, goal: Goal, batch: int | None) -> "jm.selection.Search":
-    """The search, answered from the table's outcomes."""
-    return jm.selection.run(_pool(table), _labels(table), batch=batch, **goal.keywords)
+def backtest(table: Table, settings: SearchSettings, batch: int | None) -> "jm.selection.Search":
+    """Answer a search from the table's outcomes."""
+    return jm.selection.run(_pool(table), _labels(table), batch=batch, **settings.keywords)
 
 
 class Picker:
     """A search that has been told every answer of a table, its stamped files and a labels file, if there is one."""
 
-    def __init__(self, known: Answered, goal: Goal, file: LabelsFile | None) -> None:
-        self._known, self.goal, self._file = known, goal, file
-        stamp = Stamp.of(known.table, Terms(budget=goal.budget, seed=goal.seed), known.keywords)
-        self._stamp = stamp.marked(confidence=goal.confidence, tolerance=goal.tolerance)
+    def __init__(self, known: Answered, settings: SearchSettings, file: LabelsFile | None) -> None:
+        self._known, self.settings, self._file = known, settings, file
+        stamp = Stamp.of(known.table, Terms(budget=settings.budget, seed=settings.seed), known.keywords)
+        self._stamp = stamp.marked(confidence=settings.confidence, tolerance=settings.tolerance)
         self._others = [
             Line(answer.row, answer.text, answer.skipped, answer.stamp)
             for answer in known.answers
             if (answer.given or answer.skipped) and not (file and answer.file is known.files[-1])
         ]
         self.imported = self._import(file) if file else 0
-        self.search: jm.selection.Search
-        self._lines: list[Line]
-        self._classes: int
         self._replay()
+
+    def _replay(self) -> None:
+        table, self._lines = self.known.table, self._all_lines()
+        labels, self._classes = _labels(table), _classes(table)
+        told, self._brought = _in_order(self._lines, np.flatnonzero(~np.isnan(self.known.bare.outcomes)).tolist())
+        answers = [(row, math.nan if skipped else labels[row], draw) for row, skipped, draw in told]
+        self.search = jm.selection.Search(_pool(table), answers=answers, **self.settings.keywords)
 
     @property
     def known(self) -> Answered:
         return self._file.known if self._file else self._known
 
     def stamp(self) -> Stamp:
-        """The stamp of the rows that are asked for now: their draw, and where their answers stand among all."""
+        """Stamp the rows that are asked for now with their draw, and where their answers stand among all."""
         turn = 1 + max((_turn(line.stamp) for line in self._lines), default=0)
         return self._stamp.marked(draw=self.search.draw, turn=turn, brought=self._brought)
 
@@ -99,16 +103,9 @@ class Picker:
         file.copy(fresh)
         return len(fresh)
 
-    def _replay(self) -> None:
-        table, self._lines = self.known.table, self._all_lines()
-        labels, self._classes = _labels(table), _classes(table)
-        told, self._brought = _in_order(self._lines, np.flatnonzero(~np.isnan(self.known.bare.outcomes)).tolist())
-        answers = [(row, math.nan if skipped else labels[row], draw) for row, skipped, draw in told]
-        self.search = jm.selection.Search(_pool(table), answers=answers, **self.goal.keywords)
-
 
 def _in_order(lines: Sequence[Line], given: Sequence[int]) -> tuple[list[tuple[int, bool, str]], int]:
-    """Each answer's row, whether it is a skip, and its draw, in the order told. Also count those without a draw.
+    """List each answer's row, whether it is a skip, and its draw, in the order told. Count those without a draw.
 
     A spreadsheet may have sorted the file, so the order comes from the stamps.
     """
@@ -133,7 +130,7 @@ def _turn(stamp: Stamp | None) -> int:
 
 
 def _classes(table: Table) -> int:
-    """The classes of the search. Those that no expert names count as one, so that an answer seldom changes them."""
+    """Count the search's classes. Those that no expert names are one, so that an answer seldom changes them."""
     named = kinds.named_classes(table)
     return named + 1 if table.experts.ndim == 2 and named > 2 else min(named + 1, len(table.class_names))
 

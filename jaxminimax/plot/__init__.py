@@ -5,10 +5,8 @@ try:
 except ImportError as error:
     raise ImportError("Plots need Matplotlib, which is in the plot extra: pip install '.[plot]' in a clone.") from error
 
-from jaxminimax.plot.lessons import lesson
-from jaxminimax.plot.rounds import game, profile
-from jaxminimax.plot.selection import selection
+from jaxminimax.plot.models import lesson, selection
+from jaxminimax.plot.rounds import game, profile, weights
 from jaxminimax.plot.sweeps import labels, study
-from jaxminimax.plot.weights import weights
 
 __all__ = ["game", "labels", "lesson", "profile", "selection", "study", "weights"]

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from jaxminimax import _checks as checks
 from jaxminimax.engine.play import Record
-from jaxminimax.plot import paper, style
+from jaxminimax.plot import style
 from jaxminimax.simulation.match import Simulation
 from jaxminimax.studies.columns import AXES, MEASURES, axes_of
 from jaxminimax.studies.results import Results
@@ -39,7 +39,7 @@ def study(
     figsize: tuple[float, float] | None = None,
     **line: Any,
 ) -> Any:
-    """A study's means with error bands, a line for each combination of its other axes.
+    """Draw a study's means with error bands, a line for each combination of its other axes.
 
     A forecaster keeps one colour on a figure, which has one legend, however many calls draw on it. An axis is
     logarithmic if its values are positive and span a factor of 10, or of 2 beside one that is.
@@ -71,11 +71,8 @@ def study(
     table = _as_table(results)
     axes = axes_of(table)
     numeric = sorted(set(axes) - set(_NAMES), key=lambda axis: (_ORDER.get(axis, 2), axes.index(axis)))
-    along = (
-        next((axis for axis in numeric if axis != panels and table[axis].nunique() > 1), None)
-        if along is None
-        else along
-    )
+    if along is None:
+        along = next((axis for axis in numeric if axis != panels and table[axis].nunique() > 1), None)
     _check_choice("measure", measure, MEASURES)
     _check_choice("band", band, _BANDS)
     if along is not None:
@@ -91,17 +88,19 @@ def study(
     low, high = (mean - 2 * stderr, mean + 2 * stderr)
     if band == "quantiles":
         low, high = table[f"{measure}_q05"], table[f"{measure}_q95"]
-    title = f"{_measured(table, measure)}\n(mean {_BANDS[band]})"
+    title = f"{_measure_title(table, measure)}\n(mean {_BANDS[band]})"
     table = table.assign(bound=table["bound"].where(bounded), _mean=mean, _low=low, _high=high)
 
     groups = [(None, table)] if panels is None else list(table.groupby(panels, sort=False, dropna=False))
-    apart = _apart(table, [axis for axis in (along, panels) if axis])
+    apart = _distinguishing_axes(table, [axis for axis in (along, panels) if axis])
     names = {name: textwrap.fill(name, 32) for name, _ in _lines(table, apart)}
     text_lines = 0 if along else len(names) * max(len(name.splitlines()) for name in names.values())
-    drawn = paper.new_panels(len(groups), figsize, text_lines) if ax is None else [style.axes(ax)]
+    drawn = style.new_panels(len(groups), figsize, text_lines) if ax is None else [style.axes(ax)]
     for panel, (value, rows) in zip(drawn, groups, strict=True):
         if panels is not None and len(groups) > 1:
-            panel.set_title(textwrap.fill(style.literal(_word(panels, value)), 75 // min(len(groups), 3)), fontsize=8)
+            panel.set_title(
+                textwrap.fill(style.literal(_value_title(panels, value)), 75 // min(len(groups), 3)), fontsize=8
+            )
         if along is None:
             _dots(panel, rows, names, apart, line)
             style.finish(panel, title, "")
@@ -109,24 +108,19 @@ def study(
                 key.remove()
             continue
         for name, points in _lines(rows, apart):
-            _line(
-                panel,
-                name,
-                points.sort_values(along),
-                along,
-                paper.line_style(panel, points["forecaster"].iloc[0], name, colors or {}, line),
-            )
-        is_log = paper.scale(panel, "x", table[along], np.inf if along == "round" else 10, at_values=True)
-        paper.scale(panel, "y", table[["_low", "_high", "bound"]], np.inf if along == "round" else 2 if is_log else 10)
+            look = style.line_style(panel, points["forecaster"].iloc[0], name, colors or {}, line)
+            _line(panel, name, points.sort_values(along), along, look)
+        is_log = style.scale(panel, "x", table[along], np.inf if along == "round" else 10, at_values=True)
+        style.scale(panel, "y", table[["_low", "_high", "bound"]], np.inf if along == "round" else 2 if is_log else 10)
         is_first = ax is not None or panel.get_subplotspec().is_first_col()  # type: ignore[union-attr]
         panel.set(xlabel=_TITLES.get(along, style.literal(along)), ylabel=title if is_first else "")
         panel.spines[["top", "right"]].set_visible(False)
     if legend and along is not None:
-        paper.legend(drawn[-1], bool(table["bound"].notna().any()))
+        style.legend(drawn[-1], bool(table["bound"].notna().any()))
     return drawn[0] if panels is None else drawn
 
 
-def _as_line(line: dict[str, Any], colors: Any) -> dict[str, Any]:
+def _as_line(line: style.Look, colors: Any) -> style.Look:
     if colors is not None and not isinstance(colors, Mapping):
         raise ValueError(f"colors is {colors!r}: give a dict from forecasters' names to colours.")
     line = normalize_kwargs(line, Line2D)
@@ -136,8 +130,8 @@ def _as_line(line: dict[str, Any], colors: Any) -> dict[str, Any]:
     return line
 
 
-def _measured(table: pd.DataFrame, measure: str) -> str:
-    """What a measure comes to at the table's costs."""
+def _measure_title(table: pd.DataFrame, measure: str) -> str:
+    """Name a measure at the table's costs."""
     costs = table["cost"].unique()
     price = "cost" if len(costs) > 1 else f"{costs[0]:g}"
     total = f"regret + {price} × labels" if costs.any() else "regret"
@@ -145,22 +139,20 @@ def _measured(table: pd.DataFrame, measure: str) -> str:
     return f"{name}\nless {style.literal(table['baseline'].iloc[0])}'s" if "baseline" in table else name
 
 
-def _line(ax: Axes, name: str, rows: pd.DataFrame, along: str, look: dict[str, Any]) -> None:
-    sparse: dict[str, Any] = {"markevery": -(-len(rows) // _MOST_MARKERS)} | look
-    thin: dict[str, Any] = look | paper.BOUND | {"gid": None}
+def _line(ax: Axes, name: str, rows: pd.DataFrame, along: str, look: style.Look) -> None:
+    sparse: style.Look = {"markevery": -(-len(rows) // _MOST_MARKERS)} | look
+    thin: style.Look = look | style.BOUND | {"gid": None}
     ax.plot(rows[along], rows["_mean"], label=name, **sparse)
     ax.fill_between(rows[along], rows["_low"], rows["_high"], color=look["color"], **style.BAND)
     if rows["bound"].notna().any():
         ax.plot(rows[along], rows["bound"], label=f"{name}: bound", **thin)
 
 
-def _dots(ax: Axes, table: pd.DataFrame, names: dict[str, str], apart: list[str], given: dict[str, Any]) -> None:
+def _dots(ax: Axes, table: pd.DataFrame, names: dict[str, str], apart: list[str], given: style.Look) -> None:
     lines = list(_lines(table, apart))
-    rows, places = (
-        pd.concat(rows for _, rows in lines),
-        [list(names).index(name) for name, rows in lines for _ in rows.index],
-    )
-    line: dict[str, Any] = style.next_line(ax, marked=True) | given | {"linestyle": ""}
+    rows = pd.concat(rows for _, rows in lines)
+    places = [list(names).index(name) for name, part in lines for _ in part.index]
+    line: style.Look = style.next_line(ax, marked=True) | given | {"linestyle": ""}
     ax.hlines(places, rows["_low"], rows["_high"], color=line["color"])
     ax.plot(rows["_mean"], places, label="mean", **line)
     if rows["bound"].notna().any():
@@ -170,7 +162,7 @@ def _dots(ax: Axes, table: pd.DataFrame, names: dict[str, str], apart: list[str]
 
 
 def labels(results: Results | pd.DataFrame | Mapping[str, Any], *, ax: Axes | None = None) -> Axes:
-    """Mean regret against the mean count of labels, with bars of two standard errors.
+    """Draw mean regret against the mean count of labels, with bars of two standard errors.
 
     Args:
         results: a study over several costs or budgets, some rows of its `table`, or a dict from names to games.
@@ -191,19 +183,19 @@ def labels(results: Results | pd.DataFrame | Mapping[str, Any], *, ax: Axes | No
     else:
         table = _as_table(results, ", or a dict from names to games")
         along = "budget" if "budget" in axes_of(table) and table["budget"].nunique() > 1 else "cost"
-        lines = list(_lines(table, _apart(table, [along])))
+        lines = list(_lines(table, _distinguishing_axes(table, [along])))
     ax = style.axes(ax)
     for name, rows in lines:
         rows, line = rows.sort_values("labels_mean").fillna(0), style.next_line(ax, marked=True)
-        errors: dict[str, Any] = {"xerr": 2 * rows["labels_stderr"], "yerr": 2 * rows["regret_stderr"]}
+        errors: style.Look = {"xerr": 2 * rows["labels_stderr"], "yerr": 2 * rows["regret_stderr"]}
         ax.errorbar(rows["labels_mean"], rows["regret_mean"], fmt="none", color=line["color"], linewidth=0.8, **errors)
         ax.plot(rows["labels_mean"], rows["regret_mean"], label=name, **line)
-    paper.scale(ax, "x", pd.concat([rows["labels_mean"] for _, rows in lines]))
+    style.scale(ax, "x", pd.concat([rows["labels_mean"] for _, rows in lines]))
     return style.finish(ax, "labels bought", f"regret\n(mean {_BANDS['stderr']})")
 
 
 def _points(name: str, games: Any) -> pd.DataFrame:
-    """A row for each point of a line."""
+    """Summarise games as a row for each point of a line."""
     samples: list[tuple[np.ndarray, np.ndarray]] = []
     for result in games if isinstance(games, list | tuple) and games else [games]:
         if not isinstance(result, Record | Simulation):
@@ -231,8 +223,8 @@ def _check_choice(name: str, value: Any, known: Collection[str]) -> None:
         raise ValueError(f"{name} is {value!r}: give one of {', '.join(known)}.")
 
 
-def _apart(table: pd.DataFrame, known: list[str]) -> list[str]:
-    """The axes that tell lines apart, beside those that are `known` from the place on the figure."""
+def _distinguishing_axes(table: pd.DataFrame, known: list[str]) -> list[str]:
+    """Find the axes that tell lines apart, beside those that are `known` from the place on the figure."""
     apart = ["forecaster"] if table["forecaster"].nunique() > 1 and "forecaster" not in known else []
     for axis in ("adversary", "cost", *axes_of(table)[len(AXES) :], "experts", "rounds", "table"):
         # An axis that follows from the others, as a table's name may from its size, splits no line.
@@ -243,13 +235,13 @@ def _apart(table: pd.DataFrame, known: list[str]) -> list[str]:
 
 
 def _lines(table: pd.DataFrame, apart: list[str]) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The rows of each line, under a name made of whatever tells the lines apart."""
+    """Yield the rows of each line, under a name made of whatever tells the lines apart."""
     for values, rows in table.groupby(apart, sort=False, dropna=False):
-        parts = (_word(axis, value) for axis, value in zip(apart, values, strict=True))
+        parts = (_value_title(axis, value) for axis, value in zip(apart, values, strict=True))
         yield style.literal(", ".join(parts)), rows
 
 
-def _word(axis: str, value: Any) -> str:
+def _value_title(axis: str, value: Any) -> str:
     if axis in _NAMES:
         return str(value)
     return f"no {axis}" if pd.isna(value) else f"{_PREFIXES.get(axis, f'{axis} ')}{value:,.10g}"

@@ -1,7 +1,5 @@
 """Find the best model of a pool from few labels, and know when to stop labelling."""
 
-from jaxminimax.selection.answers import Answer
-from jaxminimax.selection.backtest import run
-from jaxminimax.selection.search import Search
+from jaxminimax.selection.search import Answer, Search, run
 
 __all__ = ["Answer", "Search", "run"]

@@ -1,22 +1,96 @@
-"""A checked table of the models' labels or chances."""
+"""The models' checked predictions, and their scores on each row for each label that it could have.
 
-import dataclasses
+A slot is a class. With hard labels a row has a slot only for each class predicted on it, and one for all the rest, so
+a thousand classes cost little more than ten.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxminimax import _checks as checks
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.losses.categorical import ZeroOne
-from jaxminimax.selection.scores import Chances, Labels, Scores
+
+HIGHEST = jax.lax.Precision.HIGHEST
+Slots = Float[Array, "slots rows"]
+Rows = Float[Array, " rows"]
+Models = Float[Array, " models"]
+
+
+class Labels(NamedTuple):
+    """Models that each name a class. A gap has the slot −1, which no label falls in."""
+
+    slots: Int[Array, "models rows"]
+    used: Bool[Array, "slots rows"]
+
+    def on(self, rows: Int[Array, " some"]) -> Float[Array, "models slots some"]:
+        """Give the scores on a few rows."""
+        each = jnp.arange(len(self.used), dtype=self.slots.dtype)[None, :, None]
+        return (self.slots[:, None, rows] == each).astype(jnp.float32)
+
+    def votes(self, weights: Models) -> Slots:
+        """Sum the models' scores with these weights."""
+        each = jnp.arange(len(self.used), dtype=self.slots.dtype)[:, None]
+
+        def add(votes: Slots, model: tuple[Array, Array]) -> tuple[Slots, None]:
+            return votes + jnp.where(model[0][None] == each, model[1], 0), None
+
+        return jax.lax.scan(add, jnp.zeros(self.used.shape, jnp.float32), (self.slots, weights))[0]
+
+    def _chance(self, model: Array, chances: Slots) -> Rows:
+        slots = self.slots[model]
+        chance = jnp.take_along_axis(chances, jnp.maximum(slots, 0)[None], axis=0, mode="promise_in_bounds")[0]
+        return jnp.where(slots < 0, 0, chance)
+
+    def expected(self, chances: Slots) -> Models:
+        """Compute each model's expected total score, if the labels have these chances."""
+        return jax.lax.map(lambda model: self._chance(model, chances).sum(), jnp.arange(len(self.slots)))
+
+    def margins(self, leader: Array, rival: Array, chances: Slots) -> tuple[Rows, Rows, Rows]:
+        """Compute the least value, the mean and the variance of the leader's score less the rival's."""
+        differ = (self.slots[leader] != self.slots[rival]).astype(jnp.float32)
+        win, lose = self._chance(leader, chances), self._chance(rival, chances)
+        least = jnp.where(self.slots[rival] < 0, 0, -differ)
+        return least, differ * (win - lose), differ * (win + lose - (win - lose) ** 2)
+
+
+class Chances(NamedTuple):
+    """Models that give each class a chance, which is their score if it is the label. The methods are as above."""
+
+    chances: Float[Array, "models slots rows"]
+    used: Bool[Array, "slots rows"]
+
+    def on(self, rows: Int[Array, " some"]) -> Float[Array, "models slots some"]:
+        return self.chances[..., rows]
+
+    def votes(self, weights: Models) -> Slots:
+        return jnp.tensordot(weights, self.chances, 1, precision=HIGHEST)
+
+    def expected(self, chances: Slots) -> Models:
+        return jnp.tensordot(self.chances, chances, 2, precision=HIGHEST)
+
+    def margins(self, leader: Array, rival: Array, chances: Slots) -> tuple[Rows, Rows, Rows]:
+        def add(slot: Array, sums: tuple[Rows, Rows, Rows]) -> tuple[Rows, Rows, Rows]:
+            margin = self.chances[leader, slot] - self.chances[rival, slot]
+            return jnp.minimum(sums[0], margin), sums[1] + chances[slot] * margin, sums[2] + chances[slot] * margin**2
+
+        zeros = jnp.zeros_like(chances[0])
+        least, mean, square = jax.lax.fori_loop(0, len(chances), add, (zeros, zeros, zeros), unroll=4)
+        # The floor is for models whose chances differ only by rounding, and so by the same amount for every class.
+        return least, mean, jnp.maximum(square - mean**2, 1e-3 * square)
+
+
+Scores = Labels | Chances
+
 
 _MOST_MODELS, _MOST_CELLS = 4096, 2**28
 
 
-@dataclasses.dataclass(frozen=True)
-class Pool:
+class Pool(NamedTuple):
     """The table, on the host for exact counts and on the device for the fit.
 
     Attributes:
@@ -33,15 +107,8 @@ class Pool:
     scores: Scores
     sharpness: float
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The numbers of models and of rows."""
-        return self.table.shape[:2]
-
-    def totals(
-        self, rows: Int[np.ndarray, " some"], labels: Float[np.ndarray, " some"]
-    ) -> Float[np.ndarray, " models"]:
-        """What each model scores on these rows, given their labels."""
+    def totals(self, rows: np.ndarray, labels: np.ndarray) -> Float[np.ndarray, " models"]:
+        """Sum each model's scores on these rows, given their labels."""
         scores = self.table[:, rows] == labels if self.table.ndim == 2 else self.table[:, rows, labels.astype(int)]
         return scores.sum(axis=1, dtype=float)
 
@@ -54,16 +121,6 @@ class Pool:
 
 def as_pool(experts: Experts) -> Pool:
     """Check labels or chances, and lay them out for the search."""
-    table, classes = _unpack(experts)
-    if table.ndim == 3 and classes is None:
-        checks.check_unit_interval("experts", table, missing="fill in missing predictions, or give a jm.Game")
-        table = np.asarray(Game(table, ZeroOne(table.shape[2])).table)
-    elif classes is None:
-        table, classes = _bare(table)
-    return _of_chances(table) if table.ndim == 3 else _of_labels(table, classes)
-
-
-def _unpack(experts: Experts) -> tuple[np.ndarray, int | None]:
     if checks.is_traced(experts):
         raise ValueError("experts is traced: a search asks for labels as it goes, so run it outside jit and vmap.")
     classes = None
@@ -90,19 +147,19 @@ def _unpack(experts: Experts) -> tuple[np.ndarray, int | None]:
             f"experts has {table.size:,} entries, and a search takes {_MOST_CELLS:,}: give fewer rows, or labels "
             "in place of chances."
         )
-    return np.asarray(table), classes
-
-
-def _bare(table: np.ndarray) -> tuple[np.ndarray, int | None]:
-    """An (N, T) array holds labels if it is of integers, and otherwise chances of a 1."""
-    if jnp.issubdtype(table.dtype, jnp.floating):
+    table = np.asarray(table)
+    if classes is None and table.ndim == 3:
+        checks.check_unit_interval("experts", table, missing="fill in missing predictions, or give a jm.Game")
+        table = np.asarray(Game(table, ZeroOne(table.shape[2])).table)
+    elif classes is None and jnp.issubdtype(table.dtype, jnp.floating):
         checks.reject_first("experts", table, np.isnan(table), "fill it in, or give integer labels with -1 for a gap")
-        table = np.asarray(checks.snapped(table))
+        table = np.asarray(checks.snapped(table), np.float32)
         checks.reject_first("experts", table, ~((table >= 0) & (table <= 1)), "give a chance, or labels as integers")
-        table = table.astype(np.float32)
-        return np.stack([1 - table, table], axis=-1), 2
-    checks.reject_first("experts", table, table.astype(float) < -1, "number the classes from 0, with -1 for a gap")
-    return table, 2 if table.max() < 2 else None
+        table = np.stack([1 - table, table], axis=-1)
+    elif classes is None:
+        checks.reject_first("experts", table, table.astype(float) < -1, "number the classes from 0, with -1 for a gap")
+        classes = 2 if table.max() < 2 else None
+    return _of_chances(table) if table.ndim == 3 else _of_labels(table, classes)
 
 
 def _of_chances(chances: np.ndarray) -> Pool:

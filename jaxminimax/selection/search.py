@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -10,12 +10,39 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax.game.rules import Experts
-from jaxminimax.selection import draws
-from jaxminimax.selection.answers import Answer, Draw, as_answers, last_run
-from jaxminimax.selection.batch import Batch
-from jaxminimax.selection.bets import Wealth
+from jaxminimax.selection.bets import Batch, Draw, Standing, Wealth, certifying_weights, naming_weights, standing
 from jaxminimax.selection.pool import as_pool
-from jaxminimax.selection.standing import Standing, standing
+
+
+class Answer(NamedTuple):
+    """One entry of `Search.answers`. Store all three fields to resume a search.
+
+    Attributes:
+        row: the row's index.
+        label: its class, or NaN for a skip.
+        draw: a short name for the batch that asked for the row, or "" for a label that the user brought.
+
+    Example:
+        >>> search = jm.selection.Search([[0, 1, 1], [1, 1, 0]], key=jax.random.key(0))
+        >>> search.tell([2], [1])
+        >>> search.answers
+        [Answer(row=2, label=1.0, draw='')]
+    """
+
+    row: int
+    label: float
+    draw: str = ""
+
+
+def _last_run(answers: list[Answer]) -> dict[int, Draw] | None:
+    """Find the batches since the bets last started, by how many answers came before. None if a name is unknown."""
+    draws: list[Draw] = []
+    for name in reversed([answer.draw for answer in answers if answer.draw]):
+        draw = Draw.parse(name)
+        if not draw or (draws and draw.start != draws[0].start):
+            return {draw.answered: draw for draw in draws} or None
+        draws.append(draw)
+    return {draw.answered: draw for draw in draws}
 
 
 class Snapshot(NamedTuple):
@@ -72,8 +99,14 @@ class Search:
         self._confidence = _share("confidence", confidence, "above 0 and below 1, such as 0.95", zero=False)
         tolerance = _share("tolerance", tolerance, "from 0 to below 1, such as 0.01 for one point", zero=True)
         self._pool = as_pool(experts)
-        self._allowance = tolerance * self._pool.shape[1]
-        stored = as_answers(answers)
+        self._rows = len(self._pool.disputed)
+        self._tolerance_rows = tolerance * self._rows
+        try:
+            stored = [Answer(*answer) for answer in answers]
+        except TypeError as error:
+            raise ValueError("answers is not a list of (row, label, draw): pass a search's answers.") from error
+        # A data frame reads an empty cell as NaN.
+        stored = [answer if isinstance(answer.draw, str) else answer._replace(draw="") for answer in stored]
         self._clear()
         pairs = self._checked([answer.row for answer in stored], [answer.label for answer in stored], "answers' ")
         self.restarted = not self._replay(pairs, stored)
@@ -84,7 +117,7 @@ class Search:
                 self._record(row, label)
 
     def ask(self, count: int | None = None) -> Int[np.ndarray, " some"]:
-        """The rows to label next. Until they all have an answer, it returns those that have none.
+        """Draw the rows to label next, or return those of the last batch that have no answer.
 
         Args:
             count: the most rows to return. By default up to 10, or a tenth of the labels so far if that is more.
@@ -93,12 +126,15 @@ class Search:
             Indices, in the order drawn. There are none once the search is over.
         """
         count = None if count is None else checks.as_count("count", count)
-        room = self._pool.shape[1] if self._budget is None else self._budget - self.labels
+        room = self._rows if self._budget is None else self._budget - self.labels
         if room <= 0 or (self._budget is None and self.certified):
             return np.zeros(0, int)
-        untouched = self._batch is not None and self._batch.draw.answered == len(self._answers)
+        untouched = self._batch and self._batch.draw.answered == len(self._answers)
         if not len(self.pending) or (untouched and count and count > len(self.pending)):
-            self._draw(min(count or self._usual_count(), room), sharp=self._budget is not None)
+            usual = max(10, self.labels // 10)
+            if self._budget is None and not count:
+                usual = min(usual, (self.labels_to_go or 0) // 2 + 1)
+            self._draw(min(count or usual, room), naming=self._budget is not None)
         return self.pending[: min(count or room, room)]
 
     def tell(self, rows: ArrayInput, labels: ArrayInput) -> None:
@@ -120,7 +156,7 @@ class Search:
     @property
     def accuracies(self) -> Float[np.ndarray, " models"]:
         """(N,) estimates for the whole table. Their differences are far better known than their level."""
-        return np.clip(self._now.expected / self._pool.shape[1], 0, 1)
+        return np.clip(self._now.expected / self._rows, 0, 1)
 
     @property
     def candidates(self) -> Bool[np.ndarray, " models"]:
@@ -147,19 +183,19 @@ class Search:
         """A rough estimate of how many more labels would certify the leader. None if only skipped rows could."""
         if self.certified:
             return 0
-        weights, wait = self._wide()
+        weights, wait = self._certifying()
         useful = int(np.count_nonzero(np.asarray(weights)))
         return min(max(math.ceil(wait), 1), useful) if useful else None
 
     @property
     def pending(self) -> Int[np.ndarray, " some"]:
         """The rows that were asked for and have no answer."""
-        return np.zeros(0, int) if self._batch is None else self._batch.pending
+        return np.fromiter(self._batch.waiting if self._batch else (), int)
 
     @property
     def draw(self) -> str:
         """The name that answers to the pending rows will carry, or "" if there are none."""
-        return str(self._batch.draw) if self._batch is not None and self._batch.waiting else ""
+        return str(self._batch.draw) if self._batch and self._batch.waiting else ""
 
     @property
     def answers(self) -> list[Answer]:
@@ -176,9 +212,8 @@ class Search:
         return f"Search(best={self.best}, certified={self.certified}, {candidates=:d}, labels={self.labels})"
 
     def _clear(self) -> None:
-        models, rows = self._pool.shape
-        self._labels, self._answered = np.full(rows, np.nan), np.zeros(rows, bool)
-        self._wealth = Wealth(models, int(self._pool.disputed.sum()), self._confidence, self._allowance > 0)
+        self._labels, self._answered = np.full(self._rows, np.nan), np.zeros(self._rows, bool)
+        self._wealth = Wealth(self._pool, self._confidence, self._tolerance_rows > 0)
         self._answers: list[Answer] = []
         self._history: dict[int, Snapshot] = {}
         self._batch: Batch | None = None
@@ -187,9 +222,9 @@ class Search:
 
     @property
     def _now(self) -> Standing:
-        """Only a draw builds on this, so looking at a search never changes what it does next."""
+        """The present standing. Only a draw builds on it, so looking at a search never changes what it does next."""
         if self._standing is None:
-            self._standing = standing(self._pool, self._labels, self._wealth, self._allowance, self._at_draw)
+            self._standing = standing(self._pool, self._labels, self._wealth, self._tolerance_rows, self._at_draw)
         return self._standing
 
     def _snapshot(self) -> Snapshot:
@@ -198,29 +233,27 @@ class Search:
     def _contest(self) -> tuple:
         free = self._pool.disputed & ~self._answered
         # A budget outlasts a certificate, and is then spent on the rivals that counting has not ruled out.
-        rivals = self._now.sure_lead < 0 if self.certified else self._now.unsettled
-        return self._now.duels, free, (self._now.lead + self._allowance).astype(np.float32), rivals
+        rivals = self._now.worst_lead < 0 if self.certified else self._now.unsettled
+        return self._now.margins, free, (self._now.lead + self._tolerance_rows).astype(np.float32), rivals
 
-    def _wide(self) -> tuple[Float[Array, " rows"], Float[Array, ""]]:
-        return draws.wide(*self._contest(), self._wealth.needed(self.best).astype(np.float32))
+    def _certifying(self) -> tuple[Float[Array, " rows"], Float[Array, ""]]:
+        return certifying_weights(*self._contest(), self._wealth.needed(self.best).astype(np.float32))
 
-    def _usual_count(self) -> int:
-        count = max(10, self.labels // 10)
-        return count if self._budget is not None else min(count, (self.labels_to_go or 0) // 2 + 1)
-
-    def _draw(self, size: int, *, sharp: bool) -> None:
+    def _draw(self, size: int, *, naming: bool) -> None:
         answered = len(self._answers)
         start = answered if self._batch is None else self._batch.draw.start
-        weights = draws.sharp(*self._contest()) if sharp else self._wide()[0]
+        weights = naming_weights(*self._contest()) if naming else self._certifying()[0]
         if np.asarray(weights).any():
-            self._batch = Batch(self._key, Draw(sharp, start, answered, size), weights, self._now, self._allowance)
+            self._batch = Batch(
+                self._key, Draw(naming, start, answered, size), weights, self._now, self._tolerance_rows
+            )
             self._at_draw, self._history[answered] = self._now, self._snapshot()
 
     def _record(self, row: int, label: float) -> None:
         if self._answered[row] and (math.isnan(label) or label == self._labels[row]):
             return
         draw = ""
-        if self._batch is not None and row in self._batch.waiting:
+        if self._batch and row in self._batch.waiting:
             draw = self.draw
             self._batch.answer(row, label, self._pool, self._wealth)
         self._labels[row], self._answered[row], self._standing = label, True, None
@@ -228,7 +261,7 @@ class Search:
 
     def _replay(self, pairs: list[tuple[int, float]], stored: list[Answer]) -> bool:
         """Draw the stored batches again. False if they come out otherwise."""
-        batches = last_run(stored)
+        batches = _last_run(stored)
         if batches is None:
             return False
         names = set(map(str, batches.values()))
@@ -237,7 +270,7 @@ class Search:
             if draw := batches.pop(before, None):
                 if len(self.pending):
                     return False
-                self._draw(draw.size, sharp=draw.sharp)
+                self._draw(draw.size, naming=draw.naming)
             self._record(row, label)
             if len(self._answers) > before and self._answers[-1].draw != (answer.draw if answer.draw in names else ""):
                 return False
@@ -245,16 +278,14 @@ class Search:
 
     def _checked(self, rows: ArrayInput, labels: ArrayInput, whose: str = "") -> list[tuple[int, float]]:
         """Check every answer before any is taken."""
-        rows, labels = (
-            np.atleast_1d(checks.numeric(whose + name, values)) for name, values in (("rows", rows), ("labels", labels))
-        )
+        rows, labels = np.atleast_1d(checks.numeric(whose + "rows", rows), checks.numeric(whose + "labels", labels))
         if rows.ndim != 1 or rows.shape != labels.shape:
             raise ValueError(f"rows has shape {rows.shape} and labels {labels.shape}: give one label for each row.")
         if rows.dtype == bool:
             raise ValueError("rows is a mask: give indices, such as np.flatnonzero(rows).")
-        count, rows, labels = len(self._labels), rows.astype(float), labels.astype(float)
-        inside = (rows >= 0) & (rows < count) & (rows == np.floor(rows))
-        checks.reject_first(whose + "rows", rows, ~inside, f"give a row's index, from 0 to {count - 1}")
+        rows, labels = rows.astype(float), labels.astype(float)
+        inside = (rows >= 0) & (rows < self._rows) & (rows == np.floor(rows))
+        checks.reject_first(whose + "rows", rows, ~inside, f"give a row's index, from 0 to {self._rows - 1}")
         self._pool.check_labels(whose + "labels", labels)
         pairs, known = list(zip(rows.astype(int).tolist(), labels.tolist(), strict=True)), self._labels.copy()
         for index, (row, label) in enumerate(pairs):
@@ -272,3 +303,31 @@ def _share(name: str, value: float, wanted: str, *, zero: bool) -> float:
     if number.ndim or checks.is_traced(number) or not (0 < float(number) < 1 or (zero and float(number) == 0)):
         raise ValueError(f"{name} is {value!r}: give a number {wanted}.")
     return float(number)
+
+
+def run(experts: Experts, outcomes: ArrayInput, *, batch: int | None = None, **settings: Any) -> Search:
+    """Answer a `Search` from known outcomes, until it has spent its budget or, without one, is certified.
+
+    Args:
+        experts: (N, T) labels or chances of a 1, (N, T, K) chances, or a `Game`, as for `Search`.
+        outcomes: (T,) classes. A row whose outcome is NaN is skipped if it is asked for.
+        batch: how many rows to ask for at a time. By default the search chooses.
+        **settings: `key`, and any other keywords of `Search`.
+
+    Returns:
+        The finished search, with `best`, `certified` and `labels`.
+
+    Example:
+        >>> outcomes = np.arange(300) % 3
+        >>> experts = [np.where(np.arange(300) % n, outcomes, -1) for n in (2, 20, 4)]
+        >>> search = jm.selection.run(experts, outcomes, key=jax.random.key(0), budget=20)
+        >>> search.best, search.labels
+        (1, 20)
+    """
+    batch = None if batch is None else checks.as_count("batch", batch)
+    search = Search(experts, **settings)
+    known = np.asarray(checks.per_round("outcomes", outcomes, search._pool.table.shape), float)
+    search._pool.check_labels("outcomes", known)
+    while len(rows := search.ask(batch)):
+        search.tell(rows, known[rows])
+    return search

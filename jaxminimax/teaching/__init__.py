@@ -1,7 +1,6 @@
 """Send a hypothesis to a receiver that minimises mistakes, in the fewest examples."""
 
-from jaxminimax.teaching.channel import Delivery, transmit
-from jaxminimax.teaching.compression import Compression, compress
+from jaxminimax.teaching import classes
 from jaxminimax.teaching.covers import Cover, active_cover, greedy_cover
 from jaxminimax.teaching.dimensions import (
     littlestone_dimension,
@@ -9,9 +8,8 @@ from jaxminimax.teaching.dimensions import (
     teaching_dimension,
     vc_dimension,
 )
-from jaxminimax.teaching.lesson import Lesson
-from jaxminimax.teaching.receiver import receive
-from jaxminimax.teaching.sender import teach
+from jaxminimax.teaching.receiver import Delivery, receive, transmit
+from jaxminimax.teaching.sender import Compression, Lesson, compress, teach
 
 __all__ = [
     "Compression",

@@ -1,5 +1,8 @@
 """Textbook classes, as (N, T) arrays of bools. `empty=True` appends the empty set as the last row."""
 
+from collections.abc import Callable
+from functools import reduce
+
 import numpy as np
 from jaxtyping import Bool
 
@@ -11,12 +14,10 @@ _MOST_ENTRIES = 2**30
 _Class = Bool[np.ndarray, "hypotheses points"]
 
 
-def _check_size(name: str, value: int, entries: int) -> None:
-    if entries > _MOST_ENTRIES:
-        raise ValueError(
-            f"{name} is {value}, so the class would have more than {_MOST_ENTRIES:,} entries, "
-            "which is the limit: give a smaller number."
-        )
+def _checked(name: str, value: int, entries: Callable[[int], int]) -> int:
+    if entries(value := as_count(name, value)) > _MOST_ENTRIES:
+        raise ValueError(f"{name} is {value}, above the limit of {_MOST_ENTRIES:,} entries in a class: give fewer.")
+    return value
 
 
 def _with_empty(table: _Class, empty: bool) -> _Class:
@@ -24,7 +25,7 @@ def _with_empty(table: _Class, empty: bool) -> _Class:
 
 
 def singletons(points: int, *, empty: bool = False) -> _Class:
-    """Row i is 1 on point i alone. The empty set among these is the teacher's worst case.
+    """Build the class whose row i is 1 on point i alone. The empty set among these is the teacher's worst case.
 
     Args:
         points: T, the number of points.
@@ -37,13 +38,12 @@ def singletons(points: int, *, empty: bool = False) -> _Class:
         >>> jm.teaching.classes.singletons(2, empty=True).astype(int).tolist()
         [[1, 0], [0, 1], [0, 0]]
     """
-    points = as_count("points", points)
-    _check_size("points", points, points**2)
+    points = _checked("points", points, lambda n: n**2)
     return _with_empty(np.eye(points, dtype=bool), empty)
 
 
 def thresholds(points: int) -> _Class:
-    """Row i, for i from 0 to `points`, is 1 from point i on.
+    """Build the class whose row i, for i from 0 to `points`, is 1 from point i on.
 
     Args:
         points: T, the number of points.
@@ -55,13 +55,12 @@ def thresholds(points: int) -> _Class:
         >>> jm.teaching.classes.thresholds(2).astype(int).tolist()
         [[1, 1], [0, 1], [0, 0]]
     """
-    points = as_count("points", points)
-    _check_size("points", points, points * (points + 1))
+    points = _checked("points", points, lambda n: n * (n + 1))
     return np.arange(points) >= np.arange(points + 1)[:, None]
 
 
 def intervals(points: int, *, empty: bool = False) -> _Class:
-    """Every nonempty run of ones, ordered by its first point and then by its last.
+    """Build every nonempty run of ones, ordered by its first point and then by its last.
 
     Args:
         points: T, the number of points.
@@ -74,14 +73,13 @@ def intervals(points: int, *, empty: bool = False) -> _Class:
         >>> jm.teaching.classes.intervals(2).astype(int).tolist()
         [[1, 0], [1, 1], [0, 1]]
     """
-    points = as_count("points", points)
-    _check_size("points", points, points**2 * (points + 1) // 2)
+    points = _checked("points", points, lambda n: n**2 * (n + 1) // 2)
     (first, last), pool = np.triu_indices(points), np.arange(points)
     return _with_empty((first[:, None] <= pool) & (pool <= last[:, None]), empty)
 
 
 def monomials(variables: int, *, monotone: bool = False, empty: bool = False) -> _Class:
-    """Conjunctions, over the 2^variables assignments. Bit v of a point's index is the value of variable v.
+    """Build conjunctions over the 2^variables assignments. Bit v of a point's index is the value of variable v.
 
     Digit v of a row's index, in base 3, leaves variable v out (0), asks for it (1) or asks for its negation
     (2). `monotone` drops the negations, and the base is then 2.
@@ -98,17 +96,13 @@ def monomials(variables: int, *, monotone: bool = False, empty: bool = False) ->
         >>> jm.teaching.classes.monomials(1).astype(int).tolist()
         [[1, 1], [0, 1], [1, 0]]
     """
-    variables = as_count("variables", variables)
     literals = np.array([[1, 1], [0, 1], [1, 0]], bool)[: 2 if monotone else 3]
-    _check_size("variables", variables, literals.size ** min(variables, 64))
-    table = literals
-    for _ in range(variables - 1):
-        table = np.kron(literals, table)
-    return _with_empty(table, empty)
+    variables = _checked("variables", variables, lambda n: literals.size ** min(n, 64))
+    return _with_empty(reduce(np.kron, [literals] * variables), empty)
 
 
 def warmuth() -> _Class:
-    """Warmuth's 10 hypotheses on 5 points, whose recursive teaching dimension exceeds their VC dimension.
+    """Build Warmuth's 10 hypotheses on 5 points, whose recursive teaching dimension exceeds their VC dimension.
 
     Returns:
         (10, 5) bools.

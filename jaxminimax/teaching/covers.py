@@ -1,4 +1,4 @@
-"""The jitted greedy and active cores, whose results have a fixed shape."""
+"""The greedy and active covers, which are jitted and whose results have a fixed shape."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,16 +7,73 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxminimax._checks import ArrayInput, as_count, check_binary, is_binary, is_traced, numeric
-from jaxminimax.teaching.inputs import all_binary, as_hypotheses, as_target
-from jaxminimax.teaching.rows import count_ones, first_copies, row_of
+from jaxminimax.teaching.receiver import all_binary, as_hypotheses, as_target
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_FUSED_READS, _MOST_LANES = 16, 16
+_SCREENED_COLUMNS = 64
 _MOST_COVERS = 100_000
+Index = int | Array
+Table = Shaped[Array, "hypotheses points"]
+
+
+def _row(table: Table, index: Array) -> Bool[Array, " points"]:
+    return lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False).astype(bool)
+
+
+def count_ones(table: Table, chosen: Bool[Array, " hypotheses"]) -> Int[Array, " points"]:
+    """Sum the chosen rows, reading no others."""
+    count, pool = table.shape
+    width = min(_MOST_LANES, 1 + count // 256)
+    per_step = _FUSED_READS * width
+    places, room = jnp.cumsum(chosen, dtype=jnp.int32), count + per_step
+    indices = jnp.arange(count, dtype=jnp.int32)
+    rows = jnp.zeros(room, jnp.int32).at[jnp.where(chosen, places - 1, room)].set(indices, mode="drop")
+
+    def read(block: Array) -> Array:
+        return table.at[block].get(mode="promise_in_bounds", wrap_negative_indices=False).astype(bool)
+
+    def add(step: Array, lanes: Array) -> Array:
+        blocks = lax.dynamic_slice_in_dim(rows, step * per_step, per_step).reshape(_FUSED_READS, width)
+        # Spelled out, the sum fuses with the reads and stays in bytes, and threads share the lanes.
+        # One gather and a reduction took several times as long.
+        return lanes + jnp.asarray(sum(read(block).astype(jnp.uint8) for block in blocks), lanes.dtype)
+
+    steps = -(-places[-1] // per_step)
+    lanes = jnp.zeros((width, pool), jnp.uint16 if room < width * 2**16 else jnp.int32)
+    total = sum(lane.astype(jnp.int32) for lane in lax.fori_loop(jnp.int32(0), steps, add, lanes))
+    padding = steps * per_step - places[-1]  # the last block was filled up with row 0
+    return total - jnp.where(table[0].astype(bool), padding, 0)
+
+
+def _hash(rows: Shaped[Array, "... points"], salt: int) -> Array:
+    """Hash each row linearly, so that two different rows agree with probability 2^-32."""
+    weights = np.random.default_rng(salt).integers(2**32, size=rows.shape[-1], dtype=np.uint32)
+    terms = jnp.where(rows.astype(bool), jnp.broadcast_to(weights, rows.shape), jnp.uint32(0))
+    return terms.sum(-1, dtype=jnp.uint32)
+
+
+def first_copies(table: Table) -> Int[Array, " hypotheses"]:
+    """Find for each row the index of the first row that equals it."""
+    indices = jnp.arange(len(table), dtype=jnp.int32)
+
+    def match() -> Array:
+        hashes = lax.map(lambda row: (_hash(row, 0), _hash(row, 1)), table)
+        *_, order = lax.sort((*hashes, indices), num_keys=3)
+        # Hashes only bring equal rows together. Comparing neighbours in full never merges different ones.
+        pairs = order, jnp.roll(order, 1)
+        is_new = lax.map(lambda pair: jnp.any(_row(table, pair[0]) != _row(table, pair[1])), pairs)
+        return indices.at[order].set(order[lax.cummax(jnp.where(is_new, indices, 0))])
+
+    # Rows that differ early on are distinct, and the rest of them need not be read.
+    starts = jnp.sort(_hash(table[:, :_SCREENED_COLUMNS], 0))
+    return lax.cond(jnp.any(starts[1:] == starts[:-1]), match, lambda: indices)
 
 
 @jax.tree_util.register_dataclass
@@ -31,10 +88,6 @@ class Cover:
         covers: (T,) how many distinct rivals differ from the target on each point.
         length: the number of examples.
         lower_bound: no lesson is shorter.
-
-    Example:
-        >>> jm.teaching.greedy_cover(jm.teaching.classes.thresholds(8), 3)
-        Cover(length=2, lower_bound=2)
     """
 
     counts: Int[Array, " points"]
@@ -45,7 +98,7 @@ class Cover:
     lower_bound: Int[Array, ""]
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row per point of the pool, or under `vmap` per lesson and point."""
+        """List a row per point of the pool, or under `vmap` per lesson and point."""
         import pandas as pd
 
         columns = {name: np.ravel(getattr(self, name)) for name in ("counts", "labels", "order", "covers")}
@@ -66,25 +119,22 @@ class _Progress(NamedTuple):
 
 
 def most_covers(count: int) -> int:
-    """The most covers per rival that a class of `count` rows may ask for: sums must fit in int32."""
+    """Limit the covers per rival in a class of `count` rows: sums must fit in int32."""
     return min(_MOST_COVERS, (2**31 - 1) // (count + 1))
 
 
 def covers_needed(slack: Any, flips: Any, count: int) -> int:
-    """How often each rival must be covered on a channel without noise."""
+    """Count how often each rival must be covered on a channel without noise."""
     need = as_count("slack", slack, minimum=0) + 2 * as_count("flips", flips, minimum=0) + 1
     if need > most_covers(count):
         raise ValueError(
-            f"slack and flips ask for {need:,} covers of each rival, above the limit of "
-            f"{most_covers(count):,}: lower one of them."
+            f"slack and flips ask for {need:,} covers, above the limit of {most_covers(count):,}: lower them."
         )
     return need
 
 
 @jax.jit
-def distinct_rivals(
-    table: Shaped[Array, "hypotheses points"], target: Int[Array, ""], acceptable: Bool[Array, " hypotheses"]
-) -> tuple[Bool[Array, " hypotheses"], Int[Array, " hypotheses"]]:
+def distinct_rivals(table: Table, target: Array, acceptable: Bool[Array, " hypotheses"]) -> tuple[Array, Array]:
     """Mark one copy of each row that is neither the target's nor acceptable; also give `first_copies`."""
     firsts = first_copies(table)
     rivals = jnp.zeros(len(table), bool).at[firsts].max(~acceptable)
@@ -92,15 +142,9 @@ def distinct_rivals(
 
 
 @jax.jit
-def cover_rivals(
-    table: Shaped[Array, "hypotheses points"],
-    source: Int[Array, ""],
-    rivals: Bool[Array, " hypotheses"],
-    need: Int[Array, ""],
-    active: Bool[Array, ""],
-) -> Cover:
+def cover_rivals(table: Table, source: Array, rivals: Bool[Array, " hypotheses"], need: Array, active: Array) -> Cover:
     """Send the labels of row `source` until each of the rivals is covered `need` times."""
-    labels = row_of(table, source)
+    labels = _row(table, source)
 
     def send(progress: _Progress) -> _Progress:
         owed, paid, ones, bound, cover = progress
@@ -139,14 +183,8 @@ def cover_rivals(
 
 
 @partial(jax.jit, static_argnames=["active", "check_table"])
-def _guarded_cover(
-    table: Array,
-    target: Array,
-    slack: Array,
-    flips: Array,
-    acceptable: Array,
-    active: bool,
-    check_table: bool,
+def _cover_if_valid(
+    table: Array, target: Array, slack: Array, flips: Array, acceptable: Array, active: bool, check_table: bool
 ) -> Cover:
     limit = most_covers(len(table))
     valid = all_binary(table) if check_table else jnp.array(True)
@@ -161,9 +199,7 @@ def _guarded_cover(
     return jax.tree.map(lambda leaf: jnp.where(valid, leaf, -1), cover)
 
 
-def _checked_cover(
-    hypotheses: ArrayInput, target: Any, slack: Any, flips: Any, acceptable: ArrayInput | None, active: bool
-) -> Cover:
+def _checked_cover(hypotheses: ArrayInput, target: Any, slack: Any, flips: Any, acceptable: Any, active: bool) -> Cover:
     table = as_hypotheses(hypotheses)
     count = len(table)
     for name, number in {"target": target, "slack": slack, "flips": flips}.items():
@@ -176,21 +212,16 @@ def _checked_cover(
     if mask.shape != (count,):
         raise ValueError(f"acceptable has shape {mask.shape}: give a bool for each of the {count} hypotheses.")
     check_binary("acceptable", mask)
-    return _guarded_cover(table, target, slack, flips, mask, active, is_traced(table))
+    return _cover_if_valid(table, target, slack, flips, mask, active, is_traced(table))
 
 
 def greedy_cover(
-    hypotheses: ArrayInput,
-    target: int | Array,
-    *,
-    slack: int | Array = 0,
-    flips: int | Array = 0,
-    acceptable: ArrayInput | None = None,
+    hypotheses: ArrayInput, target: Index, *, slack: Index = 0, flips: Index = 0, acceptable: ArrayInput = None
 ) -> Cover:
-    """The greedy lesson, which is at most 1 + ln N times as long as the shortest. Any argument may be traced.
+    """Find the greedy lesson, at most 1 + ln N times as long as the shortest. Any argument may be traced.
 
     Args:
-        hypotheses: (N, T) values of 0 or 1, with a row per hypothesis.
+        hypotheses: (N, T) labels, 0 or 1, a row each.
         target: the row to send. The labels are always its own.
         slack: the receiver may return any row within this many mistakes of the best.
         flips: an adversary may flip this many labels.
@@ -207,17 +238,12 @@ def greedy_cover(
 
 
 def active_cover(
-    hypotheses: ArrayInput,
-    target: int | Array,
-    *,
-    slack: int | Array = 0,
-    flips: int | Array = 0,
-    acceptable: ArrayInput | None = None,
+    hypotheses: ArrayInput, target: Index, *, slack: Index = 0, flips: Index = 0, acceptable: ArrayInput = None
 ) -> Cover:
-    """The points that best halve the hypotheses left: a heuristic. Any argument may be traced.
+    """Choose the points that best halve the hypotheses left: a heuristic. Any argument may be traced.
 
     Args:
-        hypotheses: (N, T) values of 0 or 1, with a row per hypothesis.
+        hypotheses: (N, T) labels, 0 or 1, a row each.
         target: the row to send. The labels are always its own.
         slack: the receiver may return any row within this many mistakes of the best.
         flips: an adversary may flip this many labels.

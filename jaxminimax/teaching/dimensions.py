@@ -1,5 +1,6 @@
 """Four exact dimensions of a class. The searches hold sets of hypotheses as the bits of an int."""
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import cache, partial
@@ -8,8 +9,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxminimax._checks import ArrayInput, as_count
-from jaxminimax.teaching.inputs import as_hypotheses, require_concrete
 from jaxminimax.teaching.program import distinct_rows
+from jaxminimax.teaching.receiver import as_hypotheses, require_concrete
 from jaxminimax.teaching.sender import teach
 
 _MOST_ENTRIES = 12_000
@@ -40,16 +41,11 @@ def _bitsets(table: Bool[np.ndarray, "sets members"]) -> list[int]:
     return [int.from_bytes(row.tobytes(), "little") for row in np.packbits(table, axis=1, bitorder="little")]
 
 
-def _splits_evenly(rows: int, point: int, least: int) -> bool:
-    """Whether at least `least` of the rows lie on each side of the point."""
-    return least <= (rows & point).bit_count() <= rows.bit_count() - least
-
-
 def vc_dimension(hypotheses: ArrayInput, *, limit: int = _MOST_ENTRIES) -> int:
-    """The size of the largest set of points that the class labels in every way.
+    """Compute the size of the largest set of points that the class labels in every way.
 
     Args:
-        hypotheses: (N, T) values of 0 or 1, with a row per hypothesis.
+        hypotheses: (N, T) labels, 0 or 1, a row each.
         limit: the most distinct rows times distinct points, since the search is exponential at worst.
 
     Returns:
@@ -62,7 +58,7 @@ def vc_dimension(hypotheses: ArrayInput, *, limit: int = _MOST_ENTRIES) -> int:
     table = _reduced(hypotheses, limit, "use the bound of log2 N")
 
     def shatters(cells: list[int], points: list[int], more: int) -> bool:
-        """Whether `more` of the points cut every cell in all 2^more ways."""
+        """Test whether `more` of the points cut every cell in all 2^more ways."""
         least = 1 << (more - 1)
         for cell in sorted(cells, key=int.bit_count):
             most = cell.bit_count() - least
@@ -74,18 +70,17 @@ def vc_dimension(hypotheses: ArrayInput, *, limit: int = _MOST_ENTRIES) -> int:
             for i, point in enumerate(points[: 1 - more])
         )
 
-    everyone, points, dimension = (1 << len(table)) - 1, _bitsets(table.T), 0
-    while shatters([everyone], points, dimension + 1):
-        dimension += 1
-    return dimension
+    return next(
+        size for size in itertools.count() if not shatters([(1 << len(table)) - 1], _bitsets(table.T), size + 1)
+    )
 
 
 def littlestone_dimension(hypotheses: ArrayInput, *, limit: int = _MOST_ENTRIES) -> int:
-    """The most mistakes that an adversary who picks the points can force on any online learner.
+    """Compute the most mistakes that an adversary who picks the points can force on any online learner.
 
     Args:
-        hypotheses: (N, T) values of 0 or 1, with a row per hypothesis.
-        limit: the most distinct rows times distinct points, since the search is exponential at worst.
+        hypotheses: (N, T) labels, 0 or 1, a row each.
+        limit: as for `vc_dimension`.
 
     Returns:
         The exact dimension.
@@ -101,20 +96,15 @@ def littlestone_dimension(hypotheses: ArrayInput, *, limit: int = _MOST_ENTRIES)
     def forces(rows: int, mistakes: int) -> bool:
         if mistakes == 1:
             return rows.bit_count() > 1
-        return any(
-            forces(rows & point, mistakes - 1) and forces(rows & ~point, mistakes - 1)
-            for point in points
-            if _splits_evenly(rows, point, 1 << (mistakes - 1))
-        )
+        least = 1 << (mistakes - 1)  # the rows that each side of a point must keep
+        even = (point for point in points if least <= (rows & point).bit_count() <= rows.bit_count() - least)
+        return any(forces(rows & point, mistakes - 1) and forces(rows & ~point, mistakes - 1) for point in even)
 
-    dimension = 0
-    while forces((1 << len(table)) - 1, dimension + 1):
-        dimension += 1
-    return dimension
+    return next(mistakes for mistakes in itertools.count() if not forces((1 << len(table)) - 1, mistakes + 1))
 
 
 def _teachable(table: _Class, target: int) -> Callable[[int, int], bool]:
-    """A test of whether so many examples tell the target from a set of rivals."""
+    """Make a test of whether so many examples tell the target from a set of rivals."""
     differs = table != table[target]
     nearest_first = [1 << row for row in np.argsort(differs.sum(axis=1)).tolist()]
 
@@ -138,11 +128,11 @@ def _teachable(table: _Class, target: int) -> Callable[[int, int], bool]:
 
 
 def teaching_dimension(hypotheses: ArrayInput, *, limit: int = _MOST_ENTRIES) -> int:
-    """The length of the shortest lesson for the hypothesis that is hardest to teach.
+    """Compute the length of the shortest lesson for the hypothesis that is hardest to teach.
 
     Args:
-        hypotheses: (N, T) values of 0 or 1, with a row per hypothesis.
-        limit: the most distinct rows times distinct points, since the search is exponential at worst.
+        hypotheses: (N, T) labels, 0 or 1, a row each.
+        limit: as for `vc_dimension`.
 
     Returns:
         The exact dimension.
@@ -171,11 +161,11 @@ def teaching_dimension(hypotheses: ArrayInput, *, limit: int = _MOST_ENTRIES) ->
 
 
 def recursive_teaching_dimension(hypotheses: ArrayInput, *, limit: int = _MOST_ENTRIES) -> int:
-    """The longest lesson needed if the hypotheses that are easiest to teach are removed in turn.
+    """Compute the longest lesson needed if the hypotheses that are easiest to teach are removed in turn.
 
     Args:
-        hypotheses: (N, T) values of 0 or 1, with a row per hypothesis.
-        limit: the most distinct rows times distinct points, since the search is exponential at worst.
+        hypotheses: (N, T) labels, 0 or 1, a row each.
+        limit: as for `vc_dimension`.
 
     Returns:
         The exact dimension.

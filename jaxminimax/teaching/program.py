@@ -1,40 +1,120 @@
-"""The shortest cover as an integer program for HiGHS."""
+"""The risk of a lesson under noise, and the shortest cover as an integer program for HiGHS."""
 
 import math
-import threading
 import time
+from bisect import bisect_left
 from collections.abc import Callable
-from concurrent import futures
+from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
+from scipy.special import bdtrc
 
-from jaxminimax.teaching.noise import Noise
+from jaxminimax._checks import as_nonnegative
 
 # HiGHS reads its clock too seldom on larger programs.
-MOST_ENTRIES = 2_000_000
+_MOST_ENTRIES = 2_000_000
 _SOLVED, _INFEASIBLE = 0, 2
+Differs = Bool[np.ndarray, "rivals points"]
+Counts = Int[np.ndarray, " points"]
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A chance of a flip, a budget for failure, and the lead in mistakes that the sender must keep."""
+
+    rate: float
+    failure: float
+    need: int
+
+    @property
+    def budget(self) -> float:
+        """`failure`, with room for rounding, so that a risk that equals it passes."""
+        return self.failure * (1 + 1e-12)
+
+    def risk(self, covers: Any) -> Float[np.ndarray, "..."]:
+        """Compute the chance that a rival covered so often ends fewer than `need` mistakes behind."""
+        covers = np.asarray(covers, np.int64)
+        # After x flips it is covers - 2x behind.
+        harmless = (covers - self.need) // 2
+        return np.where(harmless < 0, 1.0, bdtrc(np.maximum(harmless, 0), covers, self.rate))
+
+    def levels(self, rivals: int, limit: int) -> tuple[int, int]:
+        """Find the count that every rival needs, and a count that suffices if every rival has at least it."""
+        # Two more covers always lower the risk. It dips at need + 2j, and peaks one cover later.
+        dips, peaks = range(self.need, limit + 1, 2), range(self.need + 1, limit + 1, 2)
+        needed = bisect_left(dips, True, key=lambda level: bool(self.risk(level) <= self.budget))
+        enough = bisect_left(peaks, True, key=lambda level: bool(rivals * self.risk(level) <= self.failure))
+        if enough == len(peaks):
+            raise ValueError(
+                f"noise is {self.rate}, so a failure rate of {self.failure:g} takes more than {limit:,} "
+                "covers of each rival, which is the limit: lower noise or raise failure."
+            )
+        return dips[needed], peaks[enough]
+
+    def least_total(self, rivals: int, low: int, high: int) -> float:
+        """Bound the sum of the rivals' counts from below, given their `levels`."""
+        # For any price, the sum is at least Σ (count + price * risk) - price * budget. Try some slopes.
+        counts = np.arange(low, high + 3)
+        risks = self.risk(counts) / self.budget
+        prices = 2 / np.maximum(risks[:-2] - risks[2:], 1e-12)[:: 1 + len(counts) // 64]
+        least = np.minimum((counts + prices[:, None] * risks).min(axis=1), counts[-1] + 1)
+        return float((rivals * least - prices).max())
+
+    def allows(self, differs: Differs, counts: Counts) -> bool:
+        """Test whether the rivals' risks fit the budget when each point is sent so often."""
+        return bool(self.risk(differs @ counts).sum() <= self.budget)
+
+    def trim(self, differs: Differs, counts: Counts) -> Counts:
+        """Drop examples while the budget allows, the most harmless first."""
+        counts, weights = counts.copy(), differs.astype(float)
+        covers = differs @ counts
+        while True:
+            now = self.risk(covers)
+            for step in 1, 2:  # risk zigzags, so two copies may go where one may not
+                added = (self.risk(np.maximum(covers - step, 0)) - now) @ weights
+                point = np.where(counts >= step, added, np.inf).argmin()
+                fewer = np.maximum(covers - step * differs[:, point], 0)
+                if counts[point] >= step and self.risk(fewer).sum() <= self.budget:
+                    counts[point] -= step
+                    covers = fewer
+                    break
+            else:
+                return counts
+
+
+def as_noise(noise: Any, failure: Any, need: int) -> Noise | None:
+    """Check a request. A channel without noise gives None."""
+    rate, budget = float(as_nonnegative("noise", noise)), float(as_nonnegative("failure", failure))
+    if rate >= 0.5:
+        raise ValueError(f"noise is {rate:g}, at which no number of examples helps: give a rate below 0.5.")
+    if budget >= 1:
+        raise ValueError(f"failure is {budget:g}, which asks for nothing: give a probability below 1.")
+    if rate and not budget:
+        raise ValueError("failure is 0, but noise may flip every label: raise it, or use flips in place of noise.")
+    return Noise(rate, budget, need) if rate else None
 
 
 def distinct_rows(table: Bool[np.ndarray, "rows columns"]) -> Int[np.ndarray, " distinct"]:
-    """The index of the first copy of each row, in order."""
+    """Find the index of the first copy of each row, in order."""
     packed = np.ascontiguousarray(np.packbits(table, axis=1))
     return np.sort(np.unique(packed.view(f"V{packed.shape[1]}"), return_index=True)[1])
 
 
 def _check_size(entries: int) -> None:
-    if entries > MOST_ENTRIES:
+    if entries > _MOST_ENTRIES:
         raise ValueError(
-            f"method is 'optimal', and its integer program would have {entries:,} nonzero entries, above the "
-            f"limit of {MOST_ENTRIES:,}: use method='greedy', whose lesson also carries a lower bound."
+            f"the optimal method's integer program would have {entries:,} nonzero entries, above the limit of "
+            f"{_MOST_ENTRIES:,}: use the greedy method, whose lesson also carries a lower bound."
         )
 
 
 def _constraints(
-    differs: Bool[np.ndarray, "rivals points"], need: int, noise: Noise | None, longest: int, spend: float
+    differs: Differs, need: int, noise: Noise | None, longest: int, spend: float
 ) -> tuple[Any, np.ndarray, np.ndarray]:
-    """The rows and their limits. The first variables count the points, and the last row is the length."""
+    """Build the rows and their limits. The first variables count the points, and the last row is the length."""
     from scipy import sparse
 
     rivals, points = differs.shape
@@ -61,23 +141,16 @@ def _constraints(
 
 def _interruptibly(solve: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """Wait for a call in another thread, since HiGHS never looks for Ctrl-C. Left behind, it ends at its time limit."""
-    future: futures.Future = futures.Future()
-
-    def work() -> None:
-        try:
-            future.set_result(solve(*arguments, **keywords))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    while not future.done():
-        futures.wait([future], timeout=0.1)  # Windows does not interrupt a wait without a timeout
-    return future.result()
+    with ThreadPool(1) as pool:  # its thread is a daemon, unlike those of concurrent.futures
+        result = pool.apply_async(solve, arguments, keywords)
+        while not result.ready():
+            result.wait(0.1)  # Windows does not interrupt a wait without a timeout
+    return result.get()
 
 
 def shorter_cover(
-    differs: Bool[np.ndarray, "rivals points"], need: int, noise: Noise | None, beat: int, deadline: float
-) -> tuple[Int[np.ndarray, " points"] | None, int]:
+    differs: Differs, need: int, noise: Noise | None, beat: int, deadline: float
+) -> tuple[Counts | None, int]:
     """Search for the shortest cover of fewer than `beat` examples until `time.monotonic()` is `deadline`.
 
     Returns the counts of the best one found, if any, and a lower bound on every cover that is at most `beat`.

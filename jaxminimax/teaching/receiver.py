@@ -1,17 +1,100 @@
-"""The receiver, which minimises mistakes."""
+"""The receiver, which minimises mistakes, and a seeded simulation of the channel to it."""
 
-from typing import Any
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from jaxminimax._checks import ArrayInput, as_count, is_binary, is_traced
-from jaxminimax.teaching.inputs import all_binary, as_examples, as_hypotheses
+from jaxminimax import _checks as checks
+from jaxminimax._checks import ArrayInput
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ENTRIES_PER_BLOCK = 2**20
+
+
+@jax.jit
+def all_binary(table: Array) -> Bool[Array, ""]:
+    """Test whether a table holds only 0 and 1. Arithmetic reductions are several times faster than `all`."""
+    if table.dtype == bool:
+        return jnp.array(True)
+    if jnp.issubdtype(table.dtype, jnp.floating):
+        return jnp.abs(table * (1 - table)).sum() == 0
+    return jax.lax.bitcast_convert_type(table, f"uint{8 * table.dtype.itemsize}").max() <= 1
+
+
+def as_hypotheses(hypotheses: ArrayInput) -> Any:
+    """Check a class. A JAX array stays where it is, uncopied, and anything else becomes NumPy bools."""
+    table = checks.numeric("hypotheses", hypotheses)
+    if table.ndim != 2 or 0 in table.shape:
+        raise ValueError(f"hypotheses has shape {table.shape}: give N hypotheses by T points, at least one of each.")
+    if checks.is_traced(table) or table.dtype == bool:
+        return table
+    if isinstance(table, jax.Array):
+        with jax.ensure_compile_time_eval():
+            if all_binary(table):
+                return table
+    checks.check_binary("hypotheses", table)
+    return np.asarray(table, bool)
+
+
+def require_concrete(caller: str, alternative: str, *values: Any) -> None:
+    """Refuse to be traced."""
+    if checks.is_traced(values):
+        raise ValueError(f"{caller} cannot run under jit or vmap: {alternative}.")
+
+
+def as_target(target: Any, count: int) -> int:
+    """Check the index of a row."""
+    if np.ndim(target):
+        raise ValueError(f"target has shape {np.shape(target)}: give the index of one row, or vmap greedy_cover.")
+    index = checks.as_count("target", target, minimum=0)
+    if index >= count:
+        raise ValueError(f"target is {index} but hypotheses has {count} rows: give an index below {count}.")
+    return index
+
+
+def as_examples(points: ArrayInput, labels: ArrayInput, pool: int) -> tuple[Any, Any]:
+    """Check labelled points from a pool of that size."""
+    points, labels = checks.numeric("points", points), checks.numeric("labels", labels)
+    if points.ndim != 1:
+        raise ValueError(f"points has shape {points.shape}: give a flat array of column indices.")
+    if labels.shape != points.shape:
+        raise ValueError(f"labels has shape {labels.shape}: give one label for each of {len(points)} points.")
+    if points.dtype == bool and points.size:
+        raise ValueError("points holds bools: give column indices, such as np.flatnonzero(points).")
+    checks.check_binary("labels", labels)
+    if not checks.is_traced(points):
+        points = np.asarray(points)
+        bad = ~((points >= 0) & (points < pool) & (points == np.floor(points)))
+        checks.reject_first("points", points, bad, f"give the index of a column of hypotheses, from 0 to {pool - 1}")
+        points = points.astype(np.int32)
+    return points, labels
+
+
+def acceptable_rows(table: np.ndarray, target: int, tolerance: float | None, outcomes: ArrayInput) -> np.ndarray:
+    """Mark the rows whose loss exceeds the target's by at most `tolerance`; by default, the target's copies."""
+    count, pool = table.shape
+    allowed = 0.0 if tolerance is None else float(checks.as_nonnegative("tolerance", tolerance))
+    truth = table[target] if outcomes is None else np.asarray(checks.numeric("outcomes", outcomes))
+    if truth.shape != (pool,):
+        transposed = "hypotheses looks transposed, so pass hypotheses.T"
+        hint = transposed if truth.shape == (count,) else f"give one for each of the {pool} points"
+        raise ValueError(f"outcomes has shape {truth.shape}: {hint}.")
+    checks.check_binary("outcomes", truth)
+    errors = np.count_nonzero(table != truth.astype(bool), axis=1)
+    # The margin lets a tolerance of 0.7 admit 7 errors in 10 even after rounding to float32.
+    return errors - errors[target] <= allowed * pool * (1 + 2.0**-23)
 
 
 def count_mistakes(table: Any, points: Any, labels: Any) -> Int[np.ndarray, " hypotheses"]:
-    """Each row's mistakes on checked, concrete examples. NumPy does not compile for each length."""
+    """Count each row's mistakes on checked, concrete examples. NumPy does not compile for each length."""
     # Tallying the sample first makes the cost independent of how often points repeat.
     seen, places = np.unique(points, return_inverse=True)
     ones = np.bincount(places[np.asarray(labels, bool)], minlength=len(seen))
@@ -19,13 +102,11 @@ def count_mistakes(table: Any, points: Any, labels: Any) -> Int[np.ndarray, " hy
     return ones.sum() + np.einsum("hp,p->h", np.asarray(table)[:, seen].astype(bool), zeros - ones)
 
 
-def receive(
-    hypotheses: ArrayInput, points: ArrayInput, labels: ArrayInput, *, slack: int = 0
-) -> Bool[np.ndarray | Array, " hypotheses"]:
-    """The rows that a receiver which minimises mistakes may return. It works under `jit` and `vmap`.
+def receive(hypotheses: ArrayInput, points: ArrayInput, labels: ArrayInput, *, slack: int = 0) -> np.ndarray | Array:
+    """Mark the rows that a receiver which minimises mistakes may return. It works under `jit` and `vmap`.
 
     Args:
-        hypotheses: (N, T) values of 0 or 1, with a row per hypothesis.
+        hypotheses: (N, T) labels, 0 or 1, a row each.
         points: (L,) the examples' columns.
         labels: (L,) their labels.
         slack: a static count of mistakes by which a row may trail the best.
@@ -40,13 +121,123 @@ def receive(
     table = as_hypotheses(hypotheses)
     pool = table.shape[1]
     points, labels = as_examples(points, labels, pool)
-    slack = min(as_count("slack", slack, minimum=0), len(points))
-    if not is_traced(table, points, labels):
+    slack = min(checks.as_count("slack", slack, minimum=0), len(points))
+    if not checks.is_traced(table, points, labels):
         counted = count_mistakes(table, points, labels)
         return counted <= counted.min() + slack
-
     columns = jnp.asarray(points).astype(jnp.int32)
     valid = (columns >= 0) & (columns < pool) & (columns.astype(points.dtype) == points)
-    valid &= is_binary(labels.astype(jnp.float32))
+    valid &= checks.is_binary(labels.astype(jnp.float32))
     mistakes = (jnp.asarray(table)[:, columns].astype(bool) != labels.astype(bool)[None]).sum(axis=1)
     return (mistakes <= mistakes.min() + slack) & valid.all() & all_binary(table)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class Delivery:
+    """A count of the trials in which the receiver could have returned an unacceptable hypothesis.
+
+    Attributes:
+        failures: the trials that failed.
+        trials: all of them.
+        failure_rate: their ratio.
+        stderr: its standard error, which is 0 only without noise, where one trial says all.
+    """
+
+    failures: int
+    trials: int
+    failure_rate: float
+    stderr: float
+
+    def to_frame(self) -> "pd.DataFrame":
+        """List the fields as one row."""
+        import pandas as pd
+
+        return pd.DataFrame([vars(self)])
+
+    def __repr__(self) -> str:
+        return f"Delivery({self.failures} of {self.trials} failed: rate {self.failure_rate:.3g} ± {self.stderr:.2g})"
+
+
+@partial(jax.jit, static_argnames=["trials"])
+def _count_failures(
+    wrong: Array, acceptable: Array, slack: Array, flips: Array, threshold: Array, key: PRNGKeyArray, trials: int
+) -> Int[Array, ""]:
+    # Flipping a label adds a mistake to the rows that had it right, and takes one from the others.
+    effect, clean = 1 - 2 * wrong.astype(jnp.float32), wrong.sum(axis=1, dtype=jnp.float32)
+
+    def mistakes(flipped: Array) -> Array:
+        return clean + jnp.matmul(effect, flipped.astype(jnp.float32), precision="highest")
+
+    def fails(trial: Array) -> Array:
+        flipped = jax.random.bits(jax.random.fold_in(key, trial), wrong.shape[1:], jnp.uint32) < threshold
+        # The adversary sees the noise, then backs the leading rival against the leading acceptable row.
+        before = mistakes(flipped)
+        friend = jnp.argmin(jnp.where(acceptable, before, jnp.inf))
+        rival = jnp.argmin(jnp.where(acceptable, jnp.inf, before))
+        helpful = (wrong[rival] != flipped) & (wrong[friend] == flipped)
+        after = mistakes(flipped != (helpful & (jnp.cumsum(helpful, dtype=jnp.int32) <= flips)))
+        return jnp.any(~acceptable & (after <= after.min() + slack.astype(jnp.float32)))
+
+    block = max(1, min(trials, _ENTRIES_PER_BLOCK // sum(wrong.shape)))
+    return jax.lax.map(fails, jnp.arange(trials, dtype=jnp.uint32), batch_size=block).sum()
+
+
+def transmit(
+    hypotheses: ArrayInput,
+    target: int,
+    points: ArrayInput,
+    labels: ArrayInput,
+    *,
+    slack: int = 0,
+    flips: int = 0,
+    noise: float = 0.0,
+    tolerance: float | None = None,
+    outcomes: ArrayInput | None = None,
+    trials: int = 10_000,
+    key: PRNGKeyArray | None = None,
+) -> Delivery:
+    """Send any examples through the channel, and count how often they fail to teach `target`.
+
+    A trial fails if the receiver may return any unacceptable row.
+
+    Args:
+        hypotheses: (N, T) labels, 0 or 1, a row each.
+        target: the row to send.
+        points: (L,) the examples' columns.
+        labels: (L,) their labels.
+        slack: the receiver may return any row within this many mistakes of the best.
+        flips: how many labels an adversary flips, having seen the noise. It is the worst possible if one
+            hypothesis is acceptable, and else a heuristic.
+        noise: each label is flipped with this probability.
+        tolerance: a row is acceptable if its mean error is at most this much above the target's.
+        outcomes: the (T,) labels that errors are counted against; by default the target's row.
+        trials: how often to send them. Without noise there is a single trial.
+        key: needed with noise.
+
+    Returns:
+        The count and the rate of failures.
+
+    Example:
+        >>> jm.teaching.transmit(jm.teaching.classes.thresholds(8), 3, [2, 3], [0, 1]).failures
+        0
+    """
+    require_concrete("transmit", "map receive instead", hypotheses, target, points, labels, noise, key)
+    table = np.asarray(as_hypotheses(hypotheses), bool)
+    acceptable = acceptable_rows(table, as_target(target, len(table)), tolerance, outcomes)
+    points, labels = as_examples(points, labels, table.shape[1])
+    slack, flips = (min(checks.as_count(*item, 0), len(points)) for item in [("slack", slack), ("flips", flips)])
+    trials, rate = checks.as_count("trials", trials), float(checks.as_nonnegative("noise", noise))
+    if rate > 1:
+        raise ValueError(f"noise is {rate:g}: give a probability in [0, 1].")
+    key = checks.need_key(key, "a noisy channel") if rate else checks.as_key(key)
+    if not rate:
+        key, trials = jax.random.key(0), 1  # no coin falls below a threshold of 0, whatever the key
+
+    wrong = table[:, points] != np.asarray(labels, bool)
+    threshold = np.uint32(min(round(rate * 2**32), 2**32 - 1))
+    failures = int(_count_failures(wrong, acceptable, slack, flips, threshold, key, trials))
+    # Half a failure and half a success more keep a sampled 0 from claiming certainty.
+    smoothed = (failures + 0.5) / (trials + 1)
+    stderr = math.sqrt(smoothed * (1 - smoothed) / trials) if rate else 0.0
+    return Delivery(failures, trials, failures / trials, stderr)

@@ -1,25 +1,81 @@
-"""Choose the examples."""
+"""The sender, which chooses the examples of a lesson."""
 
 import math
+import reprlib
 import time
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxminimax._checks import ArrayInput, as_nonnegative
+from jaxminimax.teaching import receiver
 from jaxminimax.teaching.covers import Cover, cover_rivals, covers_needed, distinct_rivals, most_covers
-from jaxminimax.teaching.inputs import acceptable_rows, as_hypotheses, as_target, require_concrete
-from jaxminimax.teaching.lesson import Lesson
-from jaxminimax.teaching.noise import Noise, as_noise
-from jaxminimax.teaching.program import shorter_cover
+from jaxminimax.teaching.program import Noise, as_noise, distinct_rows, shorter_cover
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _METHODS = ("greedy", "optimal", "active")
 _PADDED_ENTRIES = 2**16
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Lesson:
+    """Labelled points, without padding. A point that is sent several times is listed that often.
+
+    Attributes:
+        points: (L,) the examples' columns. The copies of a point stand together.
+        labels: (L,) their labels.
+        lies: (L,) where the label is not the target's.
+        covers: (L,) how many distinct unacceptable rows each example contradicts.
+        acceptable: (N,) the rows that count as a success.
+        target: the row that is taught.
+        source: the row whose labels are sent: the target, unless the lesson lies.
+        lower_bound: no lesson that meets the same counts is shorter.
+        failure_bound: the chance of failure is at most this, and 0 without noise.
+        method: how the points were chosen.
+    """
+
+    points: Int[np.ndarray, " examples"]
+    labels: Int[np.ndarray, " examples"]
+    lies: Bool[np.ndarray, " examples"]
+    covers: Int[np.ndarray, " examples"]
+    acceptable: Bool[np.ndarray, " hypotheses"]
+    target: int
+    source: int
+    lower_bound: int
+    failure_bound: float
+    method: str = field(metadata={"static": True})
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @property
+    def optimal(self) -> bool:
+        """Whether the lesson is proven to be a shortest one."""
+        return bool(len(self) == self.lower_bound)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """List a row per example, with columns `point`, `label`, `lie` and `covers`."""
+        import pandas as pd
+
+        return pd.DataFrame({"point": self.points, "label": self.labels, "lie": self.lies, "covers": self.covers})
+
+    def __repr__(self) -> str:
+        facts = [f"{len(self)} example{'' if len(self) == 1 else 's'} for target {self.target}", self.method]
+        facts.append("optimal" if self.optimal else f"not proven optimal, lower bound {self.lower_bound}")
+        if self.source != self.target:
+            facts.append(f"labels of row {self.source}")
+        if self.failure_bound:
+            facts.append(f"failure at most {self.failure_bound:.3g}")
+        points, labels = (reprlib.repr(values.tolist()) for values in (self.points, self.labels))
+        return f"Lesson({', '.join(facts)}: points={points}, labels={labels})"
 
 
 def _on_device(table: Any) -> jax.Array:
@@ -49,7 +105,7 @@ def _draft(cover: Cover, counts: Any, bound: Any) -> _Draft:
 
 
 @dataclass(frozen=True)
-class _Task:
+class _CoverProblem:
     """Rivals to rule out with the labels of some row, the `source`."""
 
     table: jax.Array
@@ -71,15 +127,15 @@ class _Task:
         return jax.tree.map(np.asarray, cover)
 
     def heuristic(self, source: int) -> _Draft:
-        """The core's cover. With noise, bisect on the covers per rival and trim each lesson that passes."""
+        """Cover the rivals. With noise, bisect on the covers per rival and trim each lesson that passes."""
         if self.noise is None or not np.asarray(self.rivals).any():
             cover = self.cover(source, self.need)
             return _draft(cover, cover.counts, cover.lower_bound)
         rivals = int(np.asarray(self.rivals).sum())
         low, high = self.noise.levels(rivals, most_covers(len(self.table)))
         cover, passed = self.cover(source, low), []
-        in_all = self.noise.fewest_in_all(rivals, low, high)
-        bound = max(int(cover.lower_bound), math.ceil(in_all / int(cover.covers.max()) - 1e-6))
+        total = self.noise.least_total(rivals, low, high)
+        bound = max(int(cover.lower_bound), math.ceil(total / int(cover.covers.max()) - 1e-6))
         while low <= high:
             level = (low + high) // 2
             cover = self.cover(source, level)
@@ -144,33 +200,33 @@ def teach(
         Lesson(2 examples for target 3, greedy, optimal: points=[3, 2], labels=[1, 0])
     """
     options = slack, flips, noise, failure, tolerance, outcomes
-    require_concrete("teach", "use greedy_cover or active_cover", hypotheses, target, options)
+    receiver.require_concrete("teach", "use greedy_cover or active_cover", hypotheses, target, options)
     if method not in _METHODS:
         raise ValueError(f"method is {method!r}: give one of {', '.join(map(repr, _METHODS))}.")
     seconds = math.inf if time_limit in (None, math.inf) else float(as_nonnegative("time_limit", time_limit))
-    table = as_hypotheses(hypotheses)
+    table = receiver.as_hypotheses(hypotheses)
     count = len(table)
-    target, need = as_target(target, count), covers_needed(slack, flips, count)
+    target, need = receiver.as_target(target, count), covers_needed(slack, flips, count)
     channel = as_noise(noise, failure, need)
 
     device = _on_device(table)
     acceptable = np.zeros(len(device), bool)
     if tolerance is not None or outcomes is not None:
-        acceptable[:count] = acceptable_rows(np.asarray(table, bool), target, tolerance, outcomes)
+        acceptable[:count] = receiver.acceptable_rows(np.asarray(table, bool), target, tolerance, outcomes)
         acceptable[count:] = acceptable[count - 1]
     # The first cover is queued before anything is fetched, so the device does not wait for the host.
     rivals, firsts = distinct_rivals(device, np.int32(target), acceptable)
-    task = _Task(device, rivals, need, channel, active=method == "active")
-    drafts = {target: task.heuristic(target)}
+    problem = _CoverProblem(device, rivals, need, channel, active=method == "active")
+    drafts = {target: problem.heuristic(target)}
     rivals, firsts = np.asarray(rivals), np.asarray(firsts)
 
     may_lie = lie and acceptable.any() and rivals.any()
     others = np.setdiff1d(firsts[acceptable], firsts[target]).tolist() if may_lie else []
-    drafts |= {source: task.heuristic(source) for source in others}
+    drafts |= {source: problem.heuristic(source) for source in others}
     if method == "optimal":
-        task.search(drafts, time.monotonic() + seconds)
+        problem.search(drafts, time.monotonic() + seconds)
 
-    lies = {row: drafts[row].labels != task.host[target, drafts[row].points] for row in others}
+    lies = {row: drafts[row].labels != problem.host[target, drafts[row].points] for row in others}
     lies[target] = np.zeros(len(drafts[target].points), bool)
     source = min(drafts, key=lambda row: (len(lies[row]), lies[row].sum()))
     points, labels, covers, _ = drafts[source]
@@ -183,14 +239,68 @@ def teach(
         target=target,
         source=source if lies[source].any() else target,
         lower_bound=min(draft.bound for draft in drafts.values()),
-        failure_bound=float(channel.risk(task.differs(source, points).sum(axis=1)).sum()) if channel else 0.0,
+        failure_bound=float(channel.risk(problem.differs(source, points).sum(axis=1)).sum()) if channel else 0.0,
         method=method,
     )
     if method == "optimal" and not lesson.optimal:
-        warnings.warn(
-            f"The lesson of {len(lesson)} examples works but is not proven optimal: the search ended with a "
-            f"lower bound of {lesson.lower_bound}. A larger time_limit may close the gap.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+        gap = f"its length is {len(lesson)}, and the lower bound {lesson.lower_bound}. A larger time_limit may help."
+        warnings.warn(f"The lesson works but is not proven optimal: {gap}", RuntimeWarning, stacklevel=2)
     return lesson
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Compression:
+    """A lesson for the hypothesis that fits a sample best.
+
+    Attributes:
+        lesson: the lesson for row `learned`.
+        learned: the first row with the fewest mistakes on the sample.
+        mistakes: how many it makes.
+        tied: how many other distinct hypotheses fit the sample as well.
+        sample_length: the number of examples in the sample.
+    """
+
+    lesson: Lesson
+    learned: int
+    mistakes: int
+    tied: int
+    sample_length: int
+
+    def to_frame(self) -> "pd.DataFrame":
+        """List the lesson, a row per example."""
+        return self.lesson.to_frame()
+
+    def __repr__(self) -> str:
+        fit = f"learned={self.learned}, mistakes={self.mistakes}, tied={self.tied}"
+        return f"Compression(sample of {self.sample_length} to lesson of {len(self.lesson)}: {fit})"
+
+
+def compress(hypotheses: ArrayInput, points: ArrayInput, labels: ArrayInput, **options: Any) -> Compression:
+    """Learn the row with the fewest mistakes on a sample, and teach it.
+
+    The lesson draws on the whole pool, not only on the sample. It also breaks the sample's ties, so it can
+    be the longer of the two.
+
+    Args:
+        hypotheses: (N, T) labels, 0 or 1, a row each.
+        points: (n,) the sample's columns.
+        labels: (n,) their labels.
+        **options: keywords of `teach`.
+
+    Returns:
+        The learned row and its lesson.
+
+    Example:
+        >>> result = jm.teaching.compress(jm.teaching.classes.thresholds(8), [0, 2, 3, 7], [0, 0, 1, 1])
+        >>> result.learned, result.lesson.points.tolist()
+        (3, [3, 2])
+    """
+    receiver.require_concrete("compress", "combine receive and greedy_cover", hypotheses, points, labels)
+    table = receiver.as_hypotheses(hypotheses)
+    points, labels = receiver.as_examples(points, labels, table.shape[1])
+    mistakes = receiver.count_mistakes(table, points, labels)
+    learned = int(mistakes.argmin())
+    best = np.asarray(table)[mistakes == mistakes[learned]].astype(bool)
+    lesson = teach(table, learned, **options)
+    return Compression(lesson, learned, int(mistakes[learned]), len(distinct_rows(best)) - 1, len(points))

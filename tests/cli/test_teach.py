@@ -51,7 +51,7 @@ def test_probabilities_need_a_threshold(run):
     assert rounded.json["rows"] == hard.json["rows"]
 
 
-def test_refusals_speak_of_flags(run):
+def test_refusals_name_the_setting(run):
     assert "'twin'" in run("teach - --target twins", MODELS).error
-    assert "Error: --noise is 0.6" in run("teach - --target a --noise 0.6", MODELS).error
-    assert "use --flips for" in run("teach - --target a --noise 0.1 --failure 0", MODELS).error
+    assert "Error: noise is 0.6" in run("teach - --target a --noise 0.6", MODELS).error
+    assert "use flips in place" in run("teach - --target a --noise 0.1 --failure 0", MODELS).error

@@ -6,8 +6,9 @@ import pytest
 from scipy import stats
 
 import jaxminimax as jm
-from jaxminimax.selection import draws, standing
+from jaxminimax.selection import bets
 from jaxminimax.selection.bets import Bets, Wealth
+from jaxminimax.selection.pool import as_pool
 from tests.selection import pools
 from tests.selection.pools import KINDS, MODELS, ROWS
 
@@ -17,7 +18,7 @@ RUNS, RISK = 80, 0.3
 @pytest.fixture
 def wrong_fit(monkeypatch):
     """A fit that is sure that model 1 is always right, whatever the labels say."""
-    honest = standing.fit
+    honest = bets.fit
 
     def fit(scores, sharpness, labelled, totals, start):
         slots = np.asarray(scores.slots)
@@ -26,7 +27,7 @@ def wrong_fit(monkeypatch):
         fitted = honest(scores, sharpness, labelled, totals, start)
         return fitted._replace(chances=chances, expected=expected, error=0 * fitted.error)
 
-    monkeypatch.setattr(standing, "fit", fit)
+    monkeypatch.setattr(bets, "fit", fit)
 
 
 def wrong_certificates(rights, *, tolerance=0.0, skip=False, budget=None):
@@ -80,16 +81,18 @@ def test_a_bet_is_fair_at_a_tie_and_loses_to_a_better_rival(kind, sharp):
     search.tell(np.arange(5, 15), outcomes[5:15])
     now, actual = search._now, pools.scores(experts)[:, np.arange(ROWS), outcomes]
     margins, rivals = actual[now.leader] - actual, np.arange(MODELS) != now.leader
-    weights = np.asarray(draws.sharp(*search._contest()) if sharp else search._wide()[0])
+    weights = np.asarray(bets.naming_weights(*search._contest()) if sharp else search._certifying()[0])
     first, second, *rest = np.flatnonzero(weights)
 
     def mean_factor(true_lead, skipped):
         # A handicap makes the leader's true lead whatever we like, and leaves the fit hopeful.
-        sure_lead, factors = now.sure_lead - margins.sum(axis=1) + true_lead, []
+        worst_lead, factors = now.worst_lead - margins.sum(axis=1) + true_lead, []
         for row in rest:
-            bets = Bets(now.duels, weights, np.array([first, second, row]), now.lead + 5, sure_lead, rivals)
+            batch = Bets(
+                now._replace(worst_lead=worst_lead - 5, candidates=rivals), weights, np.array([first, second, row]), 5
+            )
             for turn, drawn in enumerate((first, second, row)):
-                factor = bets.settle(turn, None if skipped(drawn) else margins[:, drawn])
+                factor = batch.settle(turn, None if skipped(drawn) else margins[:, drawn])
             factors.append(factor)
         assert np.min(factors) > 0
         return np.average(factors, axis=0, weights=weights[rest])[rivals]
@@ -102,7 +105,7 @@ def test_a_bet_is_fair_at_a_tie_and_loses_to_a_better_rival(kind, sharp):
 
 def test_rows_are_drawn_in_proportion_to_their_weights_without_replacement():
     weights = np.array([0.5, 0.3, 0.2, 0], np.float32)
-    priorities = jax.vmap(draws.priorities, (None, None, 0, None))(jax.random.key(0), 0, np.arange(4000), weights)
+    priorities = jax.vmap(bets.priorities, (None, None, 0, None))(jax.random.key(0), 0, np.arange(4000), weights)
     order = np.argsort(-np.asarray(priorities), axis=1)
     pairs = [(a, b) for a in range(3) for b in range(3) if a != b]
     counts = [(order[:, :2] == pair).all(axis=1).sum() for pair in pairs]
@@ -111,7 +114,7 @@ def test_rows_are_drawn_in_proportion_to_their_weights_without_replacement():
 
 
 def test_deposits_for_the_tolerance_sum_to_one_whoever_leads():
-    wealth = Wealth(MODELS, 20, 0.95, tolerant=True)
+    wealth = Wealth(as_pool(np.arange(MODELS)[:, None] * np.ones(20, int)), 0.95, tolerant=True)
     for turn in range(20):
         wealth.grow(turn % 3, np.ones(MODELS), np.ones(MODELS))
     np.testing.assert_allclose(np.exp(wealth.within).sum(axis=0), 1)

@@ -3,14 +3,14 @@ import pytest
 from scipy import optimize, special
 
 from jaxminimax.selection import fit
-from jaxminimax.selection.duels import HEDGE, duels
+from jaxminimax.selection.fit import SMOOTHING, compare
 from jaxminimax.selection.pool import as_pool
 from tests.selection import pools
 from tests.selection.pools import KINDS, MODELS, ROWS
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_fit_and_the_duels_match_sums_over_a_dense_table(kind):
+def test_the_fit_and_the_margins_match_sums_over_a_dense_table(kind):
     experts, outcomes = pools.pool(kind)
     pool, labelled, leader = as_pool(experts), np.arange(ROWS) % 3 == 0, 2
     # With labels, the classes that nobody predicts on a row act as one.
@@ -44,9 +44,9 @@ def test_the_fit_and_the_duels_match_sums_over_a_dense_table(kind):
     chances, means, _ = moments(votes(np.asarray(found.weights)) / heat)
     np.testing.assert_allclose(found.expected, means[:, ~labelled].sum(axis=1), rtol=0.002)
 
-    hedged = (1 - HEDGE) * chances + HEDGE * used / used.sum(axis=1, keepdims=True)
+    hedged = (1 - SMOOTHING) * chances + SMOOTHING * used / used.sum(axis=1, keepdims=True)
     margins = (table[leader] - table) * ~labelled[:, None]
-    mean, compared = (hedged * margins).sum(axis=2), duels(pool.scores, found, labelled, leader)
+    mean, compared = (hedged * margins).sum(axis=2), compare(pool.scores, found, labelled, leader)
     np.testing.assert_allclose(compared.risk, -margins.min(axis=2), atol=1e-6)
     np.testing.assert_allclose(compared.rise, mean - margins.min(axis=2), atol=0.002)
     np.testing.assert_allclose(compared.variance, (hedged * margins**2).sum(axis=2) - mean**2, atol=0.002)

@@ -193,7 +193,7 @@ def test_the_plot_ends_each_line_where_its_model_was_ruled_out():
     assert lines["b (certified)"].tolist() == [[past.labels, 0] for past in search.history]
     out = next(past for past in search.history if not past.candidates[0])
     assert lines[r"\$a\$"][-1] == pytest.approx([out.labels, 100 * (out.accuracies[0] - out.accuracies[1])])
-    with pytest.raises(ValueError, match=f"names has 1 entries but the search has {MODELS} models"):
+    with pytest.raises(ValueError, match=f"names has 1 entries but there are {MODELS} models"):
         jm.plot.selection(search, ["a"], ax=ax)
 
 

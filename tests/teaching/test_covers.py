@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxminimax.teaching import active_cover, classes, greedy_cover, teach
-from jaxminimax.teaching.rows import count_ones, first_copies
+from jaxminimax.teaching.covers import count_ones, first_copies
 from tests.teaching.oracles import random_class, recounted_points
 
 

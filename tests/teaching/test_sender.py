@@ -206,7 +206,7 @@ def test_a_search_that_runs_out_of_time_says_so(time_limit):
 
 @pytest.mark.long
 def test_a_huge_integer_program_is_refused():
-    with pytest.raises(ValueError, match=r"above the limit.*method='greedy'"):
+    with pytest.raises(ValueError, match=r"above the limit.*greedy method"):
         teach(random_class(0, 256, 256), 0, method="optimal", noise=0.475)
 
 

@@ -9,7 +9,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import jaxminimax as jm
-from jaxminimax.studies.columns import AXES
+from jaxminimax.studies.folder import AXES
 from jaxminimax.values.profile import ProfileErrors
 
 RANDOM = np.random.default_rng(0)

@@ -61,7 +61,8 @@ def study(
         results = studies.load(file)
     else:
         if devices is not None:
-            _split_cpu(devices)
+            with contextlib.suppress(RuntimeError):  # JAX is running already, so its devices are settled
+                jax.config.update("jax_num_cpu_devices", devices)
         if coordinator is not None:
             jax.distributed.initialize(
                 coordinator,
@@ -82,7 +83,7 @@ def study(
 
 @contextlib.contextmanager
 def _output_to_stderr() -> Iterator[None]:
-    """JAX's transport between CPU hosts logs to standard output, where it would spoil the table."""
+    """Keep the table clear of the logs that JAX's transport between CPU hosts prints."""
     saved = os.dup(1)
     os.dup2(2, 1)
     try:
@@ -105,7 +106,7 @@ def _check_hosts(coordinator: str | None, processes: int | None, process: int | 
 
 
 def _listening_address(coordinator: str) -> str:
-    """Where process 0 listens. JAX binds to the address as this host resolves it, and has no authentication.
+    """Choose where process 0 listens. JAX binds to the address as this host resolves it, with no authentication.
 
     So keep to the given interface, unless its name means loopback only here, as a Debian host's own name does.
     """
@@ -136,7 +137,7 @@ def _check_plot(plot: Path) -> None:
 
 
 def _draw(results: "Results", file: Path) -> None:
-    """A panel for each adversary, and the regret curves if the study saved them."""
+    """Draw a panel for each adversary, and the regret curves if the study saved them."""
     import matplotlib
 
     matplotlib.use("agg")
@@ -148,7 +149,7 @@ def _draw(results: "Results", file: Path) -> None:
 
 
 def _check_output(output: Path) -> None:
-    """Before hours are spent. Only a study's own table is replaced, never a user's data."""
+    """Refuse a bad path before hours are spent. Only a study's own table is replaced, never a user's data."""
     if output.suffix.lower() != ".csv" or output.is_dir():
         raise ValueError(f"--output is {output}: give the name of a .csv file.")
     if not os.access(output.parent, os.W_OK):
@@ -157,13 +158,6 @@ def _check_output(output: Path) -> None:
         with output.open("rb") as stream:
             if not _OWN_HEADER.match(stream.readline(100)) and output.stat().st_size:
                 raise ValueError(f"--output is {output}, which holds something else: give another name, or delete it.")
-
-
-def _split_cpu(devices: int) -> None:
-    import jax
-
-    with contextlib.suppress(RuntimeError):  # JAX is running already, so its devices are settled
-        jax.config.update("jax_num_cpu_devices", devices)
 
 
 def _run(
@@ -197,8 +191,8 @@ def _report(results: "Results", output: Path | None, as_json: bool) -> None:
 
 
 def _as_text(table: "pandas.DataFrame") -> str:
-    """Means with their standard errors. What all rows share goes in a heading, so that a row fits a terminal."""
-    from jaxminimax.studies.columns import axes_of
+    """Show means with their errors. Values that all rows share go in a heading, so that a row fits a terminal."""
+    from jaxminimax.studies.results import axes_of
 
     table = table.map(lambda cell: terminal.printable(cell) if isinstance(cell, str) else cell)
     axes = [*axes_of(table), *["rules"] * table["rules"].ne("").any().item(), "games"]
@@ -216,7 +210,7 @@ def _as_text(table: "pandas.DataFrame") -> str:
 
 
 def _with_error(mean: float, stderr: float) -> str:
-    """As many decimals as show two digits of the error."""
+    """Round to two digits of the error."""
     if math.isnan(mean):
         return "-"
     if not 5e-5 < stderr < math.inf:

@@ -81,8 +81,8 @@ def two_round(experts: ArrayInput, *, cost: Scalar | None = None) -> TwoRound:
     table = checks.as_experts(binary_table(experts, "two_round"))
     count, rounds = table.shape
     if rounds != 2:
-        mend = "pass experts.T if it is transposed, or " if count == 2 else ""
-        raise ValueError(f"experts has {rounds} rounds, not 2: {mend}use exact.solve for other horizons.")
+        hint = "pass experts.T if it is transposed, or " if count == 2 else ""
+        raise ValueError(f"experts has {rounds} rounds, not 2: {hint}use exact.solve for other horizons.")
     return _two_round(table, None if cost is None else checks.as_nonnegative("cost", cost))
 
 

@@ -14,7 +14,7 @@ from jaxminimax._checks import Scalar
 from jaxminimax._pytrees import Result
 from jaxminimax.engine.protocol import Decision
 from jaxminimax.engine.stepwise import Move, Round, Stepwise
-from jaxminimax.exact.strategy import SKIPPED, Strategy, reaches
+from jaxminimax.exact.programs import SKIPPED, Strategy, reaches
 from jaxminimax.game.rules import Experts, Game, binary_table
 from jaxminimax.kernels import coins
 from jaxminimax.kernels.reductions import Estimate, certain

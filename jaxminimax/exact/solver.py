@@ -1,5 +1,6 @@
 """Solve a short game, and prove the answer before returning it."""
 
+import functools
 import time
 from typing import Any
 
@@ -10,13 +11,9 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Result
 from jaxminimax.engine.protocol import Forecaster
-from jaxminimax.exact.chosen_queries import solve_deterministic, solve_random
-from jaxminimax.exact.fixed_mask import solve_masked
 from jaxminimax.exact.forecaster import Solved
-from jaxminimax.exact.history import remaining_mask, rest_of, rounds_played
-from jaxminimax.exact.sequences import best_losses, least_masked_loss, least_querying_loss
-from jaxminimax.exact.stochastic import as_rules
-from jaxminimax.exact.strategy import Strategy, expected_losses
+from jaxminimax.exact.programs import Strategy, expected_losses, solve_deterministic, solve_masked, solve_random
+from jaxminimax.exact.stochastic import as_rules, least_masked_loss, least_querying_loss, sequence_losses
 from jaxminimax.game.rules import binary_table
 from jaxminimax.values.position import Position
 
@@ -56,7 +53,7 @@ def solve(
     randomized: bool = True,
     time_limit: float | None = None,
 ) -> Solution:
-    """The value of a short game to within 1e-6, a forecaster that attains it, and the adversary's distribution.
+    """Find a short game's value to within 1e-6, a forecaster that attains it, and the adversary's distribution.
 
     It runs on the host, so not under `jit`. The forecaster that it returns does.
 
@@ -85,16 +82,17 @@ def solve(
         if checks.is_traced(value):
             raise ValueError(f"{name} is traced: call solve outside jit, vmap and grad, or use stochastic_value.")
     table = checks.table_shape(binary_table(experts, "exact.solve"))
-    played = rounds_played(table.shape, history)
+    played = _rounds_played(table.shape, history)
     left = table.shape[1] - played
-    mask, price = as_rules((len(table), left), remaining_mask(table.shape, played, observed, history), cost)
+    mask, price = as_rules((len(table), left), _remaining_mask(table.shape, played, observed, history), cost)
     cost, randomized = None if price is None else float(price), checks.as_flag("randomized", randomized)
     seconds = np.inf if time_limit is None else float(checks.as_nonnegative("time_limit", time_limit))
     _check_size(left, played, cost, randomized)
     checks.check_table_values(table)
 
-    deadline, rest = time.monotonic() + seconds, rest_of(checks.snapped(table), played, history)
-    best = best_losses(rest.experts, rest.behind)
+    deadline, table = time.monotonic() + seconds, np.asarray(checks.snapped(table))
+    rest, so_far = table[:, played:].astype(np.float64), _losses_so_far(table[:, :played], history)
+    best = _best_losses(rest, so_far - so_far.min())
     strategy, distribution, lower = _optimise(best, np.asarray(mask) != 0, cost, randomized, deadline)
     # The value is what the strategy achieves, so the solver's tolerances cannot make it too small.
     losses = expected_losses(strategy, cost or 0.0)
@@ -105,29 +103,29 @@ def solve(
             f"{abs(upper - lower):.2g}, above {TOLERANCE:g}."
         )
     # Its own bound must be for the game that it is handed, in which the experts start level.
-    alone = (losses - best_losses(rest.experts, 0 * rest.behind)).max() if played else upper
-    forecaster = Solved.of(strategy, rest.experts, np.maximum(alone, 0.0), cost)
-    value = np.maximum(upper, 0.0) - rest.leader_loss
+    alone = (losses - _best_losses(rest, 0 * so_far)).max() if played else upper
+    forecaster = Solved.of(strategy, rest, np.maximum(alone, 0.0), cost)
+    value = np.maximum(upper, 0.0) - so_far.min()
     return Solution(value, forecaster, distribution if cost is None or randomized else None)
 
 
 def _check_size(rounds: int, played: int, cost: float | None, randomized: bool) -> None:
     if cost is None:
-        limit, game, mend = MOST_MASKED_ROUNDS, "a fixed mask", "use Masked, or Minimax if every round is observed"
+        limit, game, hint = MOST_MASKED_ROUNDS, "a fixed mask", "use Masked, or Minimax if every round is observed"
     elif randomized:
-        limit, game, mend = MOST_RANDOM_ROUNDS, "random queries", "use LabelEfficient, with regret_bound"
+        limit, game, hint = MOST_RANDOM_ROUNDS, "random queries", "use LabelEfficient, with regret_bound"
     else:
         limit, game = MOST_DETERMINISTIC_ROUNDS, "deterministic queries"
-        mend = f"use Threshold, or randomized=True for up to {MOST_RANDOM_ROUNDS} rounds"
+        hint = f"use Threshold, or randomized=True for up to {MOST_RANDOM_ROUNDS} rounds"
     if rounds > limit:
         after = " after the history" if played else ""
-        raise ValueError(f"experts has {rounds} rounds{after}, above the limit of {limit} for {game}: {mend}.")
+        raise ValueError(f"experts has {rounds} rounds{after}, above the limit of {limit} for {game}: {hint}.")
 
 
 def _optimise(
     best: np.ndarray, mask: np.ndarray, cost: float | None, randomized: bool, deadline: float
 ) -> tuple[Strategy, Any, float]:
-    """A strategy, a worst distribution if there is one, and a lower bound on the value."""
+    """Find a strategy, a worst distribution if there is one, and a lower bound on the value."""
     rounds = len(mask)
     if cost is None:
         strategy, distribution = solve_masked(best, mask, deadline)
@@ -141,3 +139,52 @@ def _optimise(
         strategy, lower = solve_deterministic(best, cost, deadline)
         return strategy, None, lower
     return strategy, distribution, least_querying_loss(np, distribution, cost) - distribution @ best
+
+
+def _rounds_played(shape: tuple[int, ...], history: ArrayInput | Position) -> int:
+    """Check a history's shape against a table's, and count its rounds."""
+    if not isinstance(history, Position):
+        played = 0 if history is None else len(checks.per_round("history", history, shape, partial=True))
+    elif history.behind.shape == shape[:1]:
+        played = int(history.round)
+    else:
+        raise ValueError(f"history holds losses of shape {history.behind.shape}: pass one position of this table.")
+    if not 0 <= played < shape[1]:
+        raise ValueError(f"history has {played} rounds, so the game of {shape[1]} is over: pass a shorter history.")
+    return played
+
+
+def _remaining_mask(shape: tuple[int, ...], played: int, observed: ArrayInput, history: Any) -> ArrayInput:
+    """Return the flags of the rounds that remain, from those alone or from the whole game's."""
+    if observed is None or not played:
+        return observed
+    flags, left = checks.flat("observed", observed), shape[1] - played
+    if len(flags) not in (left, shape[1]):
+        raise ValueError(
+            f"observed has {len(flags)} entries: give {left}, for the rounds after the history, or all {shape[1]}."
+        )
+    checks.check_binary("observed", flags)
+    if not isinstance(history, Position):
+        past = np.asarray(flags[:-left])
+        hint = "a hidden round's charge depends on its prediction, so pass history=position(…, predictions=…)"
+        checks.reject_first("observed", past, past == 0, hint)
+    return flags[-left:]
+
+
+def _losses_so_far(past: np.ndarray, history: ArrayInput | Position) -> Float[np.ndarray, " experts"]:
+    if isinstance(history, Position):
+        losses = np.asarray(history.behind, float) + np.asarray(history._residue, float) + float(history.leader_loss)
+        checks.reject_first("history.losses", losses, ~np.isfinite(losses), "pass a position of valid outcomes")
+        return losses
+    outcomes = np.asarray(() if history is None else history, np.float64)
+    hint = "give 0 or 1, or for a hidden round pass history=position(…, observed=…, predictions=…)"
+    checks.reject_first("history", outcomes, (outcomes != 0) & (outcomes != 1), hint)
+    return outcomes.sum() + past @ (1 - 2 * outcomes)
+
+
+def _best_losses(experts: np.ndarray, behind: np.ndarray) -> Float[np.ndarray, " sequences"]:
+    """Find the best expert's loss on each sequence, from so far `behind`, taking a cacheful of experts at a time."""
+    step = max(2**18 >> experts.shape[1], 1)
+    groups = (slice(start, start + step) for start in range(0, len(experts), step))
+    bests = ((behind[some, None] + sequence_losses(np, experts[some])).min(axis=0) for some in groups)
+    return functools.reduce(np.minimum, bests)

@@ -1,4 +1,7 @@
-"""The dual view: the adversary commits to a distribution over sequences, and the player answers it."""
+"""The dual view: the adversary commits to a distribution over sequences, and the player answers it.
+
+Round 0 is the top bit of a sequence's index. `xp` is `jax.numpy` for users, and NumPy to check the solver in float64.
+"""
 
 from typing import Any
 
@@ -10,7 +13,6 @@ from jaxtyping import Array, Float
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
-from jaxminimax.exact.sequences import least_masked_loss, least_querying_loss, sequence_losses
 from jaxminimax.game.rules import binary_table
 
 MOST_ROUNDS = 24
@@ -23,7 +25,7 @@ _ROUNDS_AT_ONCE = 10
 def stochastic_value(
     experts: ArrayInput, distribution: ArrayInput, observed: ArrayInput = None, *, cost: Scalar | None = None
 ) -> Float[Array, ""]:
-    """The least expected regret against outcomes drawn from a known distribution.
+    """Compute the least expected regret against outcomes drawn from a known distribution.
 
     It is concave in the distribution, and its maximum is the value that `solve` finds for the same mask, or for
     random queries at the same cost. It works under `jit`, `vmap` and `grad` in every argument.
@@ -80,7 +82,7 @@ def _as_distribution(distribution: ArrayInput, rounds: int) -> Any:
 
 
 def _best_losses(experts: Float[Array, "experts rounds"]) -> Float[Array, " sequences"]:
-    """The best expert's loss on each sequence, with no (N, 2^T) array in the value or its gradient."""
+    """Find the best expert's loss on each sequence, with no (N, 2^T) array in the value or its gradient."""
     tails = sequence_losses(jnp, experts[:, -_ROUNDS_AT_ONCE:])
     if experts.shape[1] <= _ROUNDS_AT_ONCE:
         return tails.min(axis=0)
@@ -99,3 +101,37 @@ def _stochastic_value(experts: Array, distribution: Array, observed: Array, cost
         valid &= (price >= 0) & jnp.isfinite(price)
         loss = least_querying_loss(jnp, distribution, price)
     return checks.nan_unless(valid, loss - (distribution * _best_losses(experts)).sum())
+
+
+def sequence_losses(xp: Any, experts: Any) -> Any:
+    """Sum each expert's loss on each sequence: (N, T) to (N, 2^T)."""
+    totals = xp.zeros((len(experts), 1), experts.dtype)
+    for advice in experts.T:
+        totals = (totals[:, :, None] + xp.stack([advice, 1 - advice], axis=1)[:, None]).reshape(len(experts), -1)
+    return totals
+
+
+def least_masked_loss(xp: Any, distribution: Any, observed: Any) -> Any:
+    """Find the least expected loss of a player who knows the distribution and sees the `observed` outcomes."""
+    # P(history)·min(π, 1 − π) is the lesser of two joint masses, so nothing is divided by a mass of 0.
+    total, mass = 0, distribution
+    for index, seen in enumerate(observed):
+        mass = mass.reshape(2**index, 2, -1)
+        total = total + mass.sum(axis=2).min(axis=1).sum()
+        # Two histories that cannot be told apart share their mass equally, which keeps the shapes fixed.
+        mass = xp.where(seen, mass, mass.mean(axis=1, keepdims=True))
+    return total
+
+
+def least_querying_loss(xp: Any, distribution: Any, cost: Any) -> Any:
+    """Find the least expected loss plus costs of a player who knows the distribution and chooses its queries."""
+    mass = distribution.reshape(1, 2, -1)
+    joints = [mass.sum(axis=2)]
+    while mass.shape[2] > 1:
+        mass = xp.concatenate([mass, mass.sum(axis=1, keepdims=True)], axis=1).reshape(3 * len(mass), 2, -1)
+        joints.append(mass.sum(axis=2))
+    to_come = joints.pop().min(axis=1)
+    for joint in reversed(joints):
+        after_zero, after_one, after_skip = to_come.reshape(-1, 3).T
+        to_come = joint.min(axis=1) + xp.minimum(cost * joint.sum(axis=1) + after_zero + after_one, after_skip)
+    return to_come[0]

@@ -14,8 +14,8 @@ from jaxminimax import _checks as checks
 from jaxminimax.engine.play import Record
 from jaxminimax.plot import style
 from jaxminimax.simulation.match import Simulation
-from jaxminimax.studies.columns import AXES, MEASURES, axes_of
-from jaxminimax.studies.results import Results
+from jaxminimax.studies.folder import AXES
+from jaxminimax.studies.results import MEASURES, Results, axes_of
 
 _TITLES = {"round": "rounds played", "rounds": "rounds, T", "cost": "cost of a label", "experts": "experts, N"}
 _PREFIXES = {"rounds": "T = ", "cost": "cost ", "experts": "N = "}

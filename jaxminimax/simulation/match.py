@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._pytrees import Result
-from jaxminimax.adversaries.protocol import Adversary, Turn
+from jaxminimax.adversaries import Adversary, Turn
 from jaxminimax.engine.foreign import layered
 from jaxminimax.engine.play import score
 from jaxminimax.engine.protocol import Decision, Forecaster, as_arrays, decision_mend, impossible

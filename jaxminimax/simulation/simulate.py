@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax import _checks as checks
-from jaxminimax.adversaries.protocol import Adversary, check_adversary, without_derivatives
+from jaxminimax.adversaries import Adversary, check_adversary, without_derivatives
 from jaxminimax.engine.foreign import playable
 from jaxminimax.engine.protocol import Forecaster, call_hook
 from jaxminimax.game.rules import Experts, Game
@@ -65,8 +65,7 @@ def simulate(
         [0.75, 0.75]
     """
     game = playable(forecaster, experts)
-    check_adversary(adversary)
-    adversary._check(game)
+    check_adversary(adversary, game)
     check_summary(summary)
     games, key = checks.as_count("games", games), checks.need_key(key, "simulate")
     if games > MOST_GAMES:

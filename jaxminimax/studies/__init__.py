@@ -1,5 +1,9 @@
 """Monte Carlo studies: many games on a grid of settings, on any devices, saved as they finish."""
 
-import lazy_loader
+from jaxminimax.simulation.summaries import RegretCurve, Windows
+from jaxminimax.studies.config import read
+from jaxminimax.studies.generated import Generated
+from jaxminimax.studies.results import Results, load
+from jaxminimax.studies.study import Study
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = ["Generated", "RegretCurve", "Results", "Study", "Windows", "load", "read"]

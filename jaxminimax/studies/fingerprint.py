@@ -37,12 +37,12 @@ _ALWAYS_LISTED = {
 
 
 def digest(data: Any) -> str:
-    """Sixteen hexadecimal digits for a text or a buffer."""
+    """Return sixteen hexadecimal digits for a text or a buffer."""
     return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:16]
 
 
 def describe(value: Any, parents: tuple[int, ...] = (), *, deep: bool = False) -> str:
-    """Numbers in full, arrays by their digest, and a user's functions and classes by a digest of their code.
+    """Describe numbers in full, arrays by their digest, and a user's functions and classes by that of their code.
 
     Folders of every release hold these texts, so they must not change. `deep` gives another, which also follows names
     into a user's modules, and reads the numbers that a library's function was made with.
@@ -86,11 +86,11 @@ def describe(value: Any, parents: tuple[int, ...] = (), *, deep: bool = False) -
 
 
 def is_built_in(value: Any) -> bool:
-    """Whether settings hold no code but this library's."""
+    """Tell whether settings hold no code but this library's."""
     if isinstance(value, tuple | list):
         return all(map(is_built_in, value))
     if isinstance(value, type):
-        return value.__module__.startswith("jaxminimax.")
+        return _package(value) == "jaxminimax"
     if is_built_in(type(value)):
         return is_built_in(list(vars(value).values()))
     plain = bool | int | float | str | np.ndarray | np.generic | np.dtype | jax.Array | jax.ShapeDtypeStruct
@@ -99,7 +99,7 @@ def is_built_in(value: Any) -> bool:
 
 def _unlisted_defaults(kind: type) -> set[tuple[str, str]]:
     """Return the fields that a description leaves out, with the texts of their defaults."""
-    owners = [owner for owner in kind.__mro__ if owner.__module__.startswith("jaxminimax.")]
+    owners = [owner for owner in kind.__mro__ if _package(owner) == "jaxminimax"]
     listed = {name for owner in owners for name in _ALWAYS_LISTED.get(owner.__name__, ())}
     fields = [field for owner in owners if dataclasses.is_dataclass(owner) for field in dataclasses.fields(owner)]
     return {(field.name, describe(field.default)) for field in fields if field.name not in listed}
@@ -113,15 +113,22 @@ def _array(value: Any) -> str:
     return f"{host.dtype}{list(host.shape)}#{digest(data)}"
 
 
-def _is_installed(value: Any) -> bool:
-    """Whether code belongs to Python or to an installed library, which counts by its name alone."""
-    module = value.__name__ if isinstance(value, types.ModuleType) else value.__module__ or ""
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return module.partition(".")[0] in _LIBRARIES or "site-packages" in file or "dist-packages" in file
+def _module(code: Any) -> str:
+    return code.__name__ if isinstance(code, types.ModuleType) else code.__module__ or ""
+
+
+def _package(code: Any) -> str:
+    return _module(code).partition(".")[0]
+
+
+def _is_installed(code: Any) -> bool:
+    """Tell whether code belongs to Python or to an installed library, which counts by its name alone."""
+    file = getattr(sys.modules.get(_module(code)), "__file__", None) or ""
+    return _package(code) in _LIBRARIES or "site-packages" in file or "dist-packages" in file
 
 
 def _parts(value: Any) -> Any:
-    """What decides how a class or a function behaves."""
+    """Return all that decides how a class or a function behaves."""
     if isinstance(value, type):
         members = vars(value).items()
         own = {name: each for name, each in members if name == "__call__" or not name.startswith(("__", "_abc"))}
@@ -132,7 +139,7 @@ def _parts(value: Any) -> Any:
 
 
 def _reached(value: Any) -> dict[str, Any]:
-    """What a function may read from the user's own modules: their members that have a name which it uses."""
+    """Find the members of the user's own modules that have a name which a function uses."""
     if isinstance(value, type):
         return {}
     *_, captured, read = _parts(value)
@@ -149,15 +156,15 @@ def _reached(value: Any) -> dict[str, Any]:
 
 
 def _made_with(value: Any) -> list[Any]:
-    """The numbers and functions that a library's inner function holds, such as an optimiser's rate."""
-    if isinstance(value, type) or (value.__module__ or "").partition(".")[0] in _LIBRARIES:
+    """List the numbers and functions that a library's inner function holds, such as an optimiser's rate."""
+    if isinstance(value, type) or _package(value) in _LIBRARIES:
         return []
     captured = inspect.getclosurevars(value).nonlocals.values()
     return [each for each in captured if isinstance(each, int | float | tuple | types.FunctionType)]
 
 
 def _names(code: types.CodeType, operations: tuple[str, ...] = ("LOAD_GLOBAL",)) -> Iterator[str]:
-    """The names that code reads with these operations, in its inner functions too."""
+    """Yield the names that code reads with these operations, in its inner functions too."""
     yield from (step.argval for step in dis.get_instructions(code) if step.opname in operations)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):

@@ -2,17 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax import _checks as checks
-from jaxminimax.adversaries.protocol import Adversary
+from jaxminimax.adversaries import Adversary
 from jaxminimax.engine.protocol import call_hook
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
@@ -21,31 +22,35 @@ from jaxminimax.losses.categorical import ZeroOne
 from jaxminimax.losses.loss import Loss
 from jaxminimax.simulation.match import Match
 from jaxminimax.simulation.simulate import game_key
-from jaxminimax.studies.entries import distinct
 
 Kind = Callable[[PRNGKeyArray, int, int], Experts]
 MOST_CELLS = 500_000_000
+MOST_ROWS = 100_000
+KINDS = ("constant", "binary", "uniform")
 
 
-def _constant(key: PRNGKeyArray, experts: int, rounds: int) -> Float[Array, "experts rounds"]:
-    return jnp.broadcast_to(np.linspace(0, 1, experts, dtype=np.float32)[:, None], (experts, rounds))
+def distinct(name: str, values: Any, check: Callable[[str, Any], Any]) -> tuple[Any, ...]:
+    """Check one number or several for an axis of a study."""
+    if not isinstance(values, Iterable) or isinstance(values, str) or getattr(values, "ndim", 1) == 0:
+        return (check(name, values),)
+    listed = list(itertools.islice(np.asarray(values) if isinstance(values, jax.Array) else values, MOST_ROWS + 1))
+    if len(listed) > MOST_ROWS:
+        raise ValueError(f"{name} has more values than the limit of {MOST_ROWS:,} rows in a study: give fewer.")
+    found = tuple(check(f"{name}[{i}]", each) for i, each in enumerate(listed))
+    if not found or len(set(found)) < len(found):
+        raise ValueError(f"{name} is {list(found)}: give at least one value, and none twice.")
+    return found
 
 
-def _uniform(key: PRNGKeyArray, experts: int, rounds: int) -> Float[Array, "experts rounds"]:
-    return jax.random.uniform(key, (experts, rounds), jnp.float32)
-
-
-def _binary(key: PRNGKeyArray, experts: int, rounds: int) -> Bool[Array, "experts rounds"]:
-    return _uniform(key, experts, rounds) < 0.5
-
-
-KINDS: dict[str, Kind] = {"constant": _constant, "binary": _binary, "uniform": _uniform}
-
-
-def _labels(kind: str, classes: int, key: PRNGKeyArray, experts: int, rounds: int) -> Int[Array, "experts rounds"]:
+def _table(kind: str, loss: Loss | None, key: PRNGKeyArray, experts: int, rounds: int) -> Array:
+    classes = loss.classes if isinstance(loss, ZeroOne) else None
     if kind == "constant":
-        return jnp.broadcast_to((np.arange(experts, dtype=np.int32) % classes)[:, None], (experts, rounds))
-    return jax.random.randint(key, (experts, rounds), 0, classes if kind == "uniform" else 2, jnp.int32)
+        column = np.arange(experts, dtype=np.int32) % classes if classes else np.linspace(0, 1, experts, dtype="f4")
+        return jnp.broadcast_to(column[:, None], (experts, rounds))
+    if classes:
+        return jax.random.randint(key, (experts, rounds), 0, classes if kind == "uniform" else 2, jnp.int32)
+    table = jax.random.uniform(key, (experts, rounds), jnp.float32)
+    return table if kind == "uniform" else table < 0.5
 
 
 def _check_cells(experts: int, rounds: int) -> None:
@@ -85,7 +90,7 @@ class Generated:
     delay: int = 0
 
     def __post_init__(self) -> None:
-        if not callable(self.kind) and self.kind not in list(KINDS):
+        if not callable(self.kind) and self.kind not in KINDS:
             raise ValueError(f"kind is {self.kind!r}: give one of {', '.join(KINDS)}, or a function of (key, N, T).")
         for name in ("experts", "rounds"):
             object.__setattr__(self, name, distinct(name, getattr(self, name), checks.as_count))
@@ -95,7 +100,7 @@ class Generated:
         _check_cells(max(self.experts), max(self.rounds))
 
     def table(self, experts: int, rounds: int, *, key: PRNGKeyArray, game: int = 0) -> Experts:
-        """The (experts, rounds) table or `Game` of a study with this key. `game` matters only with `per_game`."""
+        """Return the table or `Game` of a study with this key. `game` matters only with `per_game`."""
         experts, rounds = checks.as_count("experts", experts), checks.as_count("rounds", rounds)
         _check_cells(experts, rounds)
         key = checks.need_key(key, "generating a table")
@@ -103,9 +108,7 @@ class Generated:
         return rules.as_given(self._draw(experts, rounds, key))
 
     def _draw(self, experts: int, rounds: int, key: PRNGKeyArray) -> Game:
-        make = KINDS[self.kind] if isinstance(self.kind, str) else self.kind
-        if isinstance(self.kind, str) and isinstance(self.loss, ZeroOne):
-            make = functools.partial(_labels, self.kind, self.loss.classes)
+        make = functools.partial(_table, self.kind, self.loss) if isinstance(self.kind, str) else self.kind
         table = make(coins.stream(key, f"table {experts} {rounds}"), experts, rounds)
         game = Game(table, rules.as_loss(self.loss), self.delay) if self.loss or self.delay else rules.as_game(table)
         if (shape := game.shape[:2]) != (-1 if game.is_class else experts, rounds):

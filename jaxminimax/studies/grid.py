@@ -1,122 +1,169 @@
-"""From a study's axes to the rows of its table, and to the runs of games behind them."""
+"""From the entries that a user lists for a study to the rows of its table, and the runs of games behind them."""
 
 import dataclasses
 import functools
+import inspect
 import itertools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxminimax.adversaries.protocol import Adversary, check_adversary
+from jaxminimax._pytrees import Settings
+from jaxminimax.adversaries import Adversary, check_adversary
 from jaxminimax.classes.oracle import Oracle
 from jaxminimax.engine.foreign import layered, playable, safe_delay
 from jaxminimax.engine.protocol import Forecaster, check_forecaster, unchecked
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.studies import entries
-from jaxminimax.studies.columns import NO_BOUND
-from jaxminimax.studies.entries import Axis, Maker, Point, Sweep, blaming
-from jaxminimax.studies.generated import Generated
-from jaxminimax.studies.runs import Run, has_bound, table_text
+from jaxminimax.studies.folder import Row
+from jaxminimax.studies.generated import MOST_ROWS, Generated, distinct
+from jaxminimax.studies.results import NO_BOUND, RESERVED
+from jaxminimax.studies.runs import Case, Run, Table, error_prefix, has_bound
 
 # Results hold a line for each game of each row.
 MOST_GAMES = 10**8
 
-Makers = list[tuple[str | None, Maker]]
+Sweep = dict[str, tuple[float, ...]]
 
 
-class Case(NamedTuple):
-    """An entry at a point of its own axes. If it is a function of a cost or a table, `of` is that function."""
+class Entry(NamedTuple):
+    """A table, forecaster or adversary as a function, `make(**point)`, of a point on its `axes`.
 
-    name: str
-    at: Point
-    value: Any
-    of: Callable[[Any], Any] | None = None
+    It gets the table first if it `takes_table`. Its default name leaves out the fields that it `sets`, or every
+    number if those are not known.
+    """
 
-    def title(self, role: str) -> str:
-        """What a folder knows it by. An entry gains its "#1" only when a namesake joins it."""
-        point = ", ".join(f"{axis} {value}" for axis, value in sorted(self.at.items()))
-        return f"{role} {self.name.removesuffix(' #1')!r}" + (f" at {point}" if point else "")
-
-
-@dataclass
-class Grid:
-    """`rows` are as a folder records them, each with the index of its run."""
-
-    runs: list[Run] = dataclasses.field(default_factory=list)
-    rows: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    name: str | None
+    make: Callable[..., Any]
+    axes: tuple[str, ...] = ()
+    sets: tuple[str, ...] | None = ()
+    takes_table: bool = False
 
 
-def _named(names: list[str], families: list[list[Case]]) -> list[Case]:
-    pairs = zip(entries.numbered(names), families, strict=True)
-    return [case._replace(name=name) for name, family in pairs for case in family]
+def as_sweep(sweep: Any) -> Sweep:
+    """Check the further axes. The values of each become all ints, or all floats."""
+    if not isinstance(sweep, Mapping | None):
+        raise ValueError(f"sweep is {sweep!r}: give a dict from names to numbers, such as {{'rate': [0.1, 0.2]}}.")
+    axes = {}
+    for name, values in (sweep or {}).items():
+        if not isinstance(name, str) or name in RESERVED:
+            hint = {"cost": "give costs", "rounds": "use Generated", "experts": "use Generated"}.get(name, "rename it")
+            raise ValueError(f"sweep has {name!r}, which is no free name for a column: {hint}.")
+        found = distinct(f"sweep[{name!r}]", values, _as_number)
+        axes[name] = tuple(map(float, found)) if float in map(type, found) else found
+    _check_size(math.prod(map(len, axes.values())), 1)
+    return axes
 
 
-def _table_name(given: Any) -> str:
+def _as_number(name: str, value: Any) -> float:
+    number = np.asarray(value, dtype=None if np.isscalar(value) or hasattr(value, "dtype") else object)
+    if number.ndim or number.dtype.kind not in "iuf" or not np.isfinite(number):
+        raise ValueError(f"{name} is {value!r}: give a finite number, or list the variants as entries with names.")
+    return number.item()
+
+
+def _check_size(rows: int, games: int) -> None:
+    if rows > MOST_ROWS:
+        raise ValueError(f"the study has {rows:,} rows or more, above the limit of {MOST_ROWS:,}: split it up.")
+    if rows * games > MOST_GAMES:
+        raise ValueError(
+            f"games is {games:,} in each of {rows:,} rows, above the limit of {MOST_GAMES:,} in all: "
+            "play fewer, or split the study up."
+        )
+
+
+def points(sweep: Sweep, axes: Collection[str]) -> list[dict[str, float]]:
+    """List every combination of the values of some axes."""
+    names = [name for name in sweep if name in axes]
+    return [dict(zip(names, values, strict=True)) for values in itertools.product(*map(sweep.__getitem__, names))]
+
+
+def _entries(role: str, given: Any, sweep: Sweep, subject: str | None) -> list[Entry]:
+    """Check one entry, a list of them, or a mapping from names to them."""
+    named: list[tuple[str | None, Any]] = [(None, given)]
+    if isinstance(given, Mapping):
+        named = [(str(name), each) for name, each in given.items()]
+    elif isinstance(given, list | tuple) and not (role == "tables" and given and _is_row(given[0])):
+        named = [(None, each) for each in given]
+    if not named:
+        raise ValueError(f"{role} is empty: give at least one.")
+    with error_prefix(role):
+        return [each if isinstance(each, Entry) else as_entry(name, each, sweep, subject) for name, each in named]
+
+
+def _is_row(value: Any) -> bool:
+    if isinstance(value, np.ndarray | jax.Array):
+        return value.ndim == 1
+    return type(value) in (list, tuple) and all(map(np.isscalar, value[:1]))
+
+
+def as_entry(name: str | None, given: Any, sweep: Sweep, subject: str | None) -> Entry:
+    """Read a function's parameters: those that name an axis get its values, and one more may get the `subject`."""
+    if not callable(given) or isinstance(given, type | Settings):
+        return Entry(name, lambda: given)
+    parameters = inspect.signature(given).parameters
+    axes = tuple(axis for axis in sweep if axis in parameters)
+    others = [
+        other
+        for other, each in parameters.items()
+        if other not in axes
+        and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        and (each.default is each.empty or other == subject)
+    ]
+    if len(others) > bool(subject) or not parameters:
+        allowed = f"the {subject} or " if subject else ""
+        raise ValueError(f"a function takes ({', '.join(parameters)}): let it take {allowed}settings that sweep names.")
+    make = (lambda *first, **at: given(**dict(zip(others, first, strict=True)), **at)) if axes else given
+    takes_subject = bool(others if axes else subject)
+    if takes_subject and subject == "cost":
+        return Entry(name, lambda cost, **at: make(cost, **at), ("cost", *axes), None if axes else ("cost",))
+    return Entry(name, make, axes, None if axes else (), takes_subject)
+
+
+def label(settings: Any, skip: Collection[str] | None = ()) -> str:
+    """Name settings by the numbers and flags that differ from their defaults. A `skip` of None skips all numbers."""
+    parts = []
+    for field in dataclasses.fields(settings) if dataclasses.is_dataclass(settings) else ():
+        value = getattr(settings, field.name)
+        if isinstance(value, Settings):
+            parts.append(label(value, skip))
+        elif isinstance(value, int | float | str) and value != field.default and field.name.strip("_") == field.name:
+            skipped = not isinstance(value, bool | str) if skip is None else field.name in skip
+            parts += [] if skipped else [f"{field.name}={value}"]
+    return type(settings).__name__ + (f"({', '.join(parts)})" if parts else "")
+
+
+def _table_label(given: Any, skip: object) -> str:
     if not isinstance(given, Generated):
         return type(given).__name__ if isinstance(given, Oracle) else "table"
     return getattr(given.kind, "__name__", str(given.kind)) + (" per game" if given.per_game else "")
 
 
-def _tables(makers: Makers, sweep: Sweep) -> list[Case]:
-    families = [[Case("", at, maker.make(**at)) for at in entries.points(sweep, maker.axes)] for _, maker in makers]
-    names = [name or _table_name(family[0].value) for (name, _), family in zip(makers, families, strict=True)]
-    return _named(names, families)
+def _cases(entries: list[Entry], sweep: Sweep, naming: Callable[[Any, Any], str], table: Any = None) -> list[Case]:
+    """Make each entry at each of its points. A name that repeats gets a number."""
+    names, made = [], []
+    for entry in entries:
+        calls = [(at, functools.partial(entry.make, **at)) for at in points(sweep, entry.axes)]
+        made.append([(at, call(table), call) if entry.takes_table else (at, call(), None) for at, call in calls])
+        names.append(entry.name or naming(made[-1][0][1], entry.sets))
+    names = [f"{name} #{names[:i].count(name) + 1}" if names.count(name) > 1 else name for i, name in enumerate(names)]
+    return [Case(name, *case) for name, cases in zip(names, made, strict=True) for case in cases]
 
 
-def _recipes(given: Any, key: PRNGKeyArray) -> list[Callable[[], Game]]:
-    """How to make each of an entry's tables again, as all at once may not fit."""
+def _table_makers(given: Any, key: PRNGKeyArray) -> list[Callable[[], Game]]:
     if isinstance(given, Generated):
         shapes = itertools.product(given.experts, given.rounds)
-        return [functools.partial(_generate, given, shape, key) for shape in shapes]
-    if hasattr(given, "columns") and not isinstance(given, Oracle):
-        raise ValueError("it is a data frame: pass jaxminimax.tables.read(frame).")
+        return [functools.partial(lambda shape: unchecked(given.table(*shape, key=key)), shape) for shape in shapes]
     table = given if isinstance(given, Game | Oracle) else getattr(given, "game", getattr(given, "experts", given))
     return [functools.partial(rules.as_game, table)]
 
 
-def _generate(family: Generated, shape: tuple[int, int], key: PRNGKeyArray) -> Game:
-    return unchecked(family.table(*shape, key=key))
-
-
-def _forecasters(makers: Makers, sweep: Sweep, costs: tuple[float, ...] | None) -> list[Case]:
-    names, families = [], []
-    for name, maker in makers:
-        points = entries.points(sweep, maker.axes)
-        if not maker.waits:
-            family = [Case("", at, maker.make(**at)) for at in points]
-        elif costs is None:
-            raise ValueError(
-                "costs is missing, but a forecaster is a function of the cost: give costs, such as [0.1], "
-                "or name its parameter in sweep."
-            )
-        else:
-            family = [Case("", {"cost": cost} | at, maker.make(cost, **at)) for cost in costs for at in points]
-        for case in family:
-            check_forecaster(case.value)
-        names.append(name or entries.label(family[0].value, maker.fields))
-        families.append(family)
-    return _named(names, families)
-
-
-def _adversaries(makers: Makers, sweep: Sweep, table: Any) -> list[Case]:
-    names, families = [], []
-    for name, maker in makers:
-        calls = [(at, functools.partial(maker.make, **at)) for at in entries.points(sweep, maker.axes)]
-        family = [Case("", at, call(table), call) if maker.waits else Case("", at, call()) for at, call in calls]
-        for case in family:
-            check_adversary(case.value)
-        names.append(name or entries.label(family[0].value, maker.fields))
-        families.append(family)
-    return _named(names, families)
-
-
 def _uncovered(forecaster: Forecaster, adversary: Adversary, game: Game) -> str:
-    """Why the forecaster's bound does not hold against this adversary, or nothing if it does."""
+    """Say why the forecaster's bound does not hold against this adversary, if it does not."""
     delay, safe = adversary.delay, safe_delay(forecaster, game)
     if delay is None or delay >= game.rounds or (safe is not None and delay >= safe):
         return ""
@@ -125,119 +172,80 @@ def _uncovered(forecaster: Forecaster, adversary: Adversary, game: Game) -> str:
     return f"No bound: the adversary sees {seen}, and this forecaster is covered only for {needed}."
 
 
-def _rules(game: Game) -> str:
-    """A game's loss and delay, if they are not a bare array's."""
-    return ", ".join([repr(game.loss)] * (not game.is_binary) + [f"delay {game.delay}"] * bool(game.delay))
-
-
-def _agree(*cases: Case) -> bool:
-    return all(
-        one.at.get(axis, at) == at for one, other in itertools.combinations(cases, 2) for axis, at in other.at.items()
-    )
-
-
-def _rows(run: Run, cases: tuple[Case, Case, Case], sweep: Sweep, costs: tuple[float, ...] | None) -> list[Any]:
-    """A row for each cost, and for each value of a setting that none of the run's parts takes."""
-    table, player, opponent = cases
-    at, (count, rounds) = table.at | player.at | opponent.at, run.shape
-    own = float(run.forecaster.label_cost)
-    shared = {"table": table.name, "experts": None if count < 0 else count, "rounds": rounds, "forecaster": player.name}
-    shared |= {"adversary": opponent.name, "note": run.note, "table_per_game": run.family is not None}
-    shared |= {"rules": run.rules}
-    return [
-        shared
-        | {"cost": cost, "sweep": {axis: (at | free)[axis] for axis in sweep}}
-        # A bound holds the forecaster's own price of a label. Any more is charged on all that it can buy.
-        | {"surcharge": max(cost - own, 0.0) * layered(run.forecaster)._most_labels(rounds)}
-        for cost in ([at["cost"]] if "cost" in at else costs or [own])
-        for free in entries.points(sweep, sweep.keys() - at.keys())
-    ]
-
-
-def _check_size(rows: int, games: int) -> None:
-    entries.check_rows(rows)
-    if rows * games > MOST_GAMES:
-        raise ValueError(
-            f"games is {games:,} in each of {rows:,} rows, above the limit of {MOST_GAMES:,} in all: "
-            "play fewer, or split the study up."
-        )
-
-
-def expand(axes: dict[str, Axis], sweep: Sweep, costs: tuple[float, ...] | None, games: int, key: PRNGKeyArray) -> Grid:
-    """Every combination, checked, so that a misfit shows before hours are spent on the others."""
-    makers: dict[str, Makers] = {}
-    for (role, axis), subject in zip(axes.items(), (None, "cost", "table"), strict=True):
-        with blaming(role):
-            makers[role] = [(name, entries.as_maker(entry, sweep, subject)) for name, entry in axis]
-    for name in sweep:
-        if not any(name in maker.axes for listed in makers.values() for _, maker in listed):
-            raise ValueError(
-                f"sweep has {name!r}, which no entry takes: give one such as lambda {name}: …, or drop it."
-            )
-    per_table = len(axes["forecasters"]) * len(axes["adversaries"]) * len(costs or [0])
-    _check_size(per_table * len(axes["tables"]) * math.prod(map(len, sweep.values())), games)
-    tables = _tables(makers["tables"], sweep)
-    sizes = [
-        (len(case.value.experts) * len(case.value.rounds) if isinstance(case.value, Generated) else 1)
-        * math.prod(len(values) for axis, values in sweep.items() if axis not in case.at)
-        for case in tables
-    ]
-    _check_size(per_table * sum(sizes), games)
-
-    grid, players = Grid(), _forecasters(makers["forecasters"], sweep, costs)
-    for case in tables:
-        with blaming(f"table {case.name!r}"):
-            recipes = _recipes(case.value, key)
-        for recipe in recipes:
-            for run, cases in _runs(case, recipe, players, makers["adversaries"], sweep, key):
-                grid.rows += [row | {"run": len(grid.runs)} for row in _rows(run, cases, sweep, costs)]
-                grid.runs.append(run)
-    return grid
+def _agree(one: Case, other: Case) -> bool:
+    return all(one.at.get(axis, at) == at for axis, at in other.at.items())
 
 
 def _runs(
-    case: Case, recipe: Callable[[], Game], players: list[Case], makers: Makers, sweep: Sweep, key: PRNGKeyArray
-) -> list[tuple[Run, tuple[Case, Case, Case]]]:
-    """The runs on one table."""
-    generated = isinstance(case.value, Generated)
-    with blaming(f"table {case.name!r}"):
-        game = recipe()
-        opponents = _adversaries(makers, sweep, rules.as_given(game) if generated else case.value)
-    shape, text, outline = (game.shape[0], game.rounds), table_text(game), jax.eval_shape(lambda game: game, game)
-    place = f"{case.title('table')} of {'' if game.is_class else f'{shape[0]} experts and '}{shape[1]} rounds"
-    family = case.value if generated and case.value.per_game else None
+    case: Case, make: Callable[[], Game], players: list[Case], adversaries: list[Entry], sweep: Sweep, key: PRNGKeyArray
+) -> Iterator[Run]:
+    """Check and yield the runs on one table."""
+    with error_prefix(f"table {case.name!r}"):
+        if hasattr(case.value, "columns") and not isinstance(case.value, Oracle):
+            raise ValueError("it is a data frame: pass jaxminimax.tables.read(frame).")
+        table = Table(case, make, game := make())
+        given = rules.as_given(game) if isinstance(case.value, Generated) else case.value
+        opponents = _cases(adversaries, sweep, label, given)
     for opponent in opponents:
-        with blaming(f"{opponent.name} on {place}"):
-            opponent.value._check(game)
-            jax.eval_shape(_start, opponent.value, game, key)
-    runs = []
-    for player in filter(functools.partial(_agree, case), players):
-        with blaming(f"{player.name} on {place}"):
+        with error_prefix(f"{opponent.name} on {table.title}"):
+            check_adversary(opponent.value, game)
+            jax.eval_shape(lambda adversary, game: adversary.start(rules.as_given(game), key=key), opponent.value, game)
+    for player in (player for player in players if _agree(case, player)):
+        with error_prefix(f"{player.name} on {table.title}"):
             playable(player.value, game)
             bounded = has_bound(player.value, game, key)
-        for opponent in filter(functools.partial(_agree, case, player), opponents):
-            run = Run(
-                titles=(
-                    place,
-                    player.title("forecaster"),
-                    opponent.title("adversary") + bool(opponent.of) * f" on {place}",
-                ),
-                label=f"{player.name} against {opponent.name} on {place}",
-                recipe=recipe,
-                table_text=text,
-                outline=outline,
-                shape=shape,
-                scoring=game.experts if game.is_class else game.loss,
-                rules=_rules(game),
-                family=family,
-                forecaster=player.value,
-                adversary=opponent.value,
-                opposing=opponent.of if family else None,
-                note=_uncovered(player.value, opponent.value, game) if bounded else NO_BOUND,
-            )
-            runs.append((run, (case, player, opponent)))
-    return runs
+        for opponent in opponents:
+            if _agree(case, opponent) and _agree(player, opponent):
+                note = _uncovered(player.value, opponent.value, game) if bounded else NO_BOUND
+                yield Run(table, player, opponent, note)
 
 
-def _start(adversary: Adversary, game: Game, key: PRNGKeyArray) -> None:
-    adversary.start(rules.as_given(game), key=key)
+def _rows(run: Run, number: int, sweep: Sweep) -> Iterator[Row]:
+    """Yield a row for each cost, and for each value of a setting that none of the run's parts takes."""
+    table, player, opponent, note = run
+    own, at = float(player.value.label_cost), table.case.at | player.at | opponent.at
+    sweep = {"cost": (own,)} | sweep
+    for free in points(sweep, sweep.keys() - at.keys()):
+        swept = {axis: (at | free)[axis] for axis in sweep}
+        yield {
+            **{"table": table.case.name, "experts": table.count, "rounds": table.rounds, "forecaster": player.name},
+            **{"adversary": opponent.name, "note": note, "table_per_game": bool(table.family), "rules": table.rules},
+            **{"cost": (cost := swept.pop("cost")), "sweep": swept, "run": number},
+            # A bound holds the forecaster's own price of a label. Any more is charged on all that it can buy.
+            "surcharge": max(cost - own, 0.0) * layered(player.value)._most_labels(table.rounds),
+        }
+
+
+def expand(
+    given: dict[str, Any], sweep: Sweep, costs: Sweep, games: int, key: PRNGKeyArray
+) -> tuple[list[Run], list[Row]]:
+    """List and check every combination, so that a misfit shows before hours are spent on the others.
+
+    `costs` holds the axis "cost", or nothing. Rows are as a folder records them, each with the index of its run.
+    """
+    subjects = {"tables": None, "forecasters": "cost", "adversaries": "table"}
+    tables, forecasters, adversaries = (_entries(role, given[role], sweep, subjects[role]) for role in subjects)
+    taken = {axis for entry in tables + forecasters + adversaries for axis in entry.axes}
+    for name in sweep.keys() - taken:
+        raise ValueError(f"sweep has {name!r}, which no entry takes: give one such as lambda {name}: …, or drop it.")
+    if "cost" in taken and not costs:
+        raise ValueError(
+            "costs is missing, but a forecaster is a function of the cost: give costs, such as [0.1], "
+            "or name its parameter in sweep."
+        )
+    sweep, per_table = costs | sweep, len(forecasters) * len(adversaries)
+    _check_size(per_table * len(tables) * math.prod(map(len, sweep.values())), games)
+    cases = _cases(tables, sweep, _table_label)
+    sizes = [
+        (len(case.value.experts) * len(case.value.rounds) if isinstance(case.value, Generated) else 1)
+        * math.prod(len(values) for axis, values in sweep.items() if axis not in case.at)
+        for case in cases
+    ]
+    _check_size(per_table * sum(sizes), games)
+
+    players = _cases(forecasters, sweep, label)
+    for player in players:
+        check_forecaster(player.value)
+    makers = [(case, make) for case in cases for make in _table_makers(case.value, key)]
+    runs = [run for case, make in makers for run in _runs(case, make, players, adversaries, sweep, key)]
+    return runs, [row for number, run in enumerate(runs) for row in _rows(run, number, sweep)]

@@ -1,26 +1,57 @@
-"""A study's results as tidy data frames."""
+"""A study's results as tidy data frames, and the power laws through them."""
 
+import itertools
 import os
-from collections import defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from jaxminimax.studies import fits
-from jaxminimax.studies.batches import Batch
-from jaxminimax.studies.columns import AXES, MEASURES, NO_BOUND, QUANTILES, axes_of
-from jaxminimax.studies.folder import Finished, Folder
+from jaxminimax.studies.folder import AXES, Batch, Finished, Folder, Row
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
+MEASURES = ["regret", "labels", "total"]
+NO_BOUND = "No bound: this forecaster has none on this table."
+_QUANTILES = {"q05": 0.05, "q50": 0.5, "q95": 0.95}
+_STATISTICS = [f"{measure}_{suffix}" for measure in MEASURES for suffix in ("mean", "stderr", *_QUANTILES)]
+_FINDINGS = {"game", "games", *MEASURES, *_STATISTICS, "bound", "bound_stderr", "note", "table_per_game", "rules"}
+_UNBOUNDED = {"bound": np.nan, "bound_stderr": np.nan, "note": ""}
+# The chance of calling a true power law a bad fit.
+_FALSE_ALARM = 0.01
+# Games that all agree have no error but float32's.
+_ROUNDING = 1e-5
+
+
+class PowerLaw(NamedTuple):
+    exponent: float = np.nan
+    stderr: float = np.nan
+    least_slope: float = np.nan
+    greatest_slope: float = np.nan
+    note: str = ""
+
+
+# The columns that no swept setting may be named after.
+RESERVED = {*AXES, *_FINDINGS, *PowerLaw._fields, "row", "round", "baseline"}
+
+
+def _frame(data: Any, columns: list[str] | None = None) -> "DataFrame":
     import pandas
 
-_UNBOUNDED = {"bound": np.nan, "bound_stderr": np.nan, "note": ""}
+    return pandas.DataFrame(data, columns=columns)
+
+
+def axes_of(frame: "DataFrame") -> list[str]:
+    """List the columns that tell a frame's rows apart. Swept settings stand between `cost` and the findings."""
+    later = list(frame.columns)[list(frame.columns).index("cost") + 1 :]
+    return AXES + [name for name in itertools.takewhile(lambda name: name not in _FINDINGS, later) if name not in AXES]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results:
-    """What a study found. `total` is regret + cost × labels.
+    """The findings of a study. `total` is regret + cost × labels.
 
     Attributes:
         table: a row per combination of `table`, `experts`, `rounds`, `forecaster`, `adversary`, `cost` and the swept
@@ -38,8 +69,8 @@ class Results:
         Results(rows=1, games=1)
     """
 
-    table: "pandas.DataFrame"
-    games: "pandas.DataFrame"
+    table: "DataFrame"
+    games: "DataFrame"
     summaries: tuple[Any, ...]
 
     def __repr__(self) -> str:
@@ -48,12 +79,12 @@ class Results:
     def _repr_html_(self) -> str:
         return self.table.to_html(max_rows=60)
 
-    def to_frame(self) -> "pandas.DataFrame":
-        """The same as `table`."""
+    def to_frame(self) -> "DataFrame":
+        """Return `table`."""
         return self.table
 
-    def exponents(self, measure: str = "total", *, along: str = "rounds") -> "pandas.DataFrame":
-        """How fast a mean grows: the least-squares slope of its logarithm on that of `along`.
+    def exponents(self, measure: str = "total", *, along: str = "rounds") -> "DataFrame":
+        """Fit how fast a mean grows: the least-squares slope of its logarithm on that of `along`.
 
         Args:
             measure: "regret", "labels" or "total".
@@ -65,8 +96,6 @@ class Results:
             and a `note`. Where the means stray from a power law by more than their errors, the note says so, and
             two of `stderr` reach both slopes. All are NaN with fewer than two points, or one that is not positive.
         """
-        import pandas
-
         axes = axes_of(self.games)
         numeric = [axis for axis in axes if axis not in ("table", "forecaster", "adversary")]
         if measure not in MEASURES:
@@ -76,11 +105,11 @@ class Results:
         others, found = [axis for axis in axes if axis != along], []
         for names, games in self.games.dropna(subset=along).groupby(others, sort=False, dropna=False):
             values = games.pivot(index="game", columns=along, values=measure)
-            found.append((*names, *fits.power_law(values.columns.to_numpy(float), values.to_numpy(float))))
-        return pandas.DataFrame(found, columns=[*others, *fits.Fit._fields])
+            found.append((*names, *_power_law(values.columns.to_numpy(float), values.to_numpy(float))))
+        return _frame(found, [*others, *PowerLaw._fields])
 
-    def differences(self, baseline: str) -> "pandas.DataFrame":
-        """Each other forecaster's measures less the baseline's, game by game, so that shared luck cancels.
+    def differences(self, baseline: str) -> "DataFrame":
+        """Subtract the baseline's measures from each other forecaster's, game by game, so that shared luck cancels.
 
         Args:
             baseline: a name in the column `forecaster`.
@@ -89,8 +118,6 @@ class Results:
             The other forecasters' rows of `table`, with the statistics of the differences and no bound. A row is
             paired with the baseline's at the same cost, or with its only one. `plot.study` draws them.
         """
-        import pandas
-
         names, axes = self.table["forecaster"].unique().tolist(), axes_of(self.table)
         if baseline not in names:
             raise ValueError(f"baseline is {baseline!r}: give one of {', '.join(map(repr, names))}.")
@@ -106,17 +133,15 @@ class Results:
                     rows.append({**row, "games": len(paired), **found, **_UNBOUNDED, "baseline": baseline})
         if not rows:
             raise ValueError(f"no other forecaster has games beside those of {baseline!r}: add one to the study.")
-        return pandas.DataFrame(rows)
+        return _frame(rows)
 
-    def curves(self) -> "pandas.DataFrame":
-        """The measures as the games went on, for a study whose summary was a `RegretCurve`.
+    def curves(self) -> "DataFrame":
+        """Return the measures as the games went on, for a study whose summary was a `RegretCurve`.
 
         Returns:
             The rows of `table`, each repeated for the values of a further axis, `round`, which counts the rounds
             played. A bound stands only at the last. `plot.study` draws them.
         """
-        import pandas
-
         axes, rows = axes_of(self.table), []
         for row, curves in zip(self.table.to_dict("records"), self.summaries, strict=True):
             if not isinstance(curves, dict) or not {"round", "regret", "labels"} <= curves.keys():
@@ -127,7 +152,7 @@ class Results:
                 rows.append(place | row | found | ({} if played == row["rounds"] else _UNBOUNDED))
         if not rows:
             raise ValueError("the study saved no curves: give it summary=jaxminimax.studies.RegretCurve().")
-        return pandas.DataFrame(rows)
+        return _frame(rows)
 
 
 def load(folder: str | os.PathLike[str]) -> Results:
@@ -155,30 +180,27 @@ def load(folder: str | os.PathLike[str]) -> Results:
     return collect(manifest["rows"], store.batches(manifest, slots))
 
 
-def collect(listed: list[dict[str, Any]], finished: Finished, most: float = np.inf) -> Results:
-    """The results of a manifest's rows, from the games in these batches whose numbers are under `most`."""
+def collect(listed: list[Row], finished: Finished, most: float = np.inf) -> Results:
+    """Tabulate a manifest's rows, from the games in these batches whose numbers are under `most`."""
     import pandas
 
-    stored: dict[int, dict[int, Batch]] = defaultdict(dict)
-    for slot in sorted(finished):
-        stored[slot.run][slot.first] = finished[slot]
-    runs = {run: _joined(stored[run], most) for run in {row["run"] for row in listed}}
+    runs = {run: _joined(dict(sorted(finished[run].items())), most) for run in {row["run"] for row in listed}}
     swept, rows, frames = list(dict.fromkeys(axis for row in listed for axis in row["sweep"])), [], []
     for number, row in enumerate(listed):
         games, batch = runs[row["run"]]
         axes = {axis: np.nan if row[axis] is None else row[axis] for axis in AXES}
         axes |= {axis: row["sweep"].get(axis, np.nan) for axis in swept}
         measures = _measures(batch.regret, batch.labels, row["cost"])
-        frames.append(pandas.DataFrame({"row": number, **axes, "game": games, **measures}))
+        frames.append(_frame({"row": number, **axes, "game": games, **measures}))
         found = {"games": len(games), **_statistics(measures), **_bound(row, batch)}
         rows.append(axes | found | {name: row[name] for name in ("table_per_game", "rules")})
     leaves = (runs[row["run"]][1].summary for row in listed)
     summaries = tuple(each[""] if list(each) == [""] else each or None for each in leaves)
-    return Results(pandas.DataFrame(rows), pandas.concat(frames, ignore_index=True), summaries)
+    return Results(_frame(rows), pandas.concat(frames, ignore_index=True), summaries)
 
 
 def _joined(stored: dict[int, Batch], most: float) -> tuple[np.ndarray, Batch]:
-    """The numbers of a run's games, and the games as one batch. Two runs without a lock may both have saved one."""
+    """Return the numbers of a run's games, and the games as one batch. Without a lock, one may be saved twice."""
     if not stored:
         return np.zeros(0, np.int64), Batch(np.zeros(0), np.zeros(0, np.int64), np.full(2, np.nan), {})
     numbers = np.concatenate([first + np.arange(len(batch.regret), dtype=np.int64) for first, batch in stored.items()])
@@ -200,13 +222,41 @@ def _statistics(measures: dict[str, np.ndarray]) -> dict[str, float]:
         values = values if len(values) else np.array([np.nan])
         stderr = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
         columns |= {f"{name}_mean": values.mean(), f"{name}_stderr": stderr}
-        quantiles = np.quantile(values, list(QUANTILES.values()))
-        columns |= {f"{name}_{suffix}": value for suffix, value in zip(QUANTILES, quantiles, strict=True)}
+        quantiles = np.quantile(values, list(_QUANTILES.values()))
+        columns |= {f"{name}_{suffix}": value for suffix, value in zip(_QUANTILES, quantiles, strict=True)}
     return columns
 
 
-def _bound(row: dict[str, Any], batch: Batch) -> dict[str, Any]:
+def _bound(row: Row, batch: Batch) -> dict[str, Any]:
     (mean, stderr), note = batch.bound.tolist(), row["note"]
     if not note and np.isnan(mean):
         note = NO_BOUND if len(batch.regret) else "No game has finished yet."
     return {"bound": mean + row["surcharge"], "bound_stderr": stderr, "note": note}
+
+
+def _power_law(sizes: Float[np.ndarray, " sizes"], values: Float[np.ndarray, "games sizes"]) -> PowerLaw:
+    """Fit the slope through the means on log axes. Sizes ascend, and a value is NaN where its game is unplayed."""
+    from scipy import special
+
+    means, counts = np.nanmean(values, axis=0), (~np.isnan(values)).sum(axis=0)
+    if len(sizes) < 2 or min(sizes.min(), means.min()) <= 0:
+        return PowerLaw(note="No fit: it needs two points or more, all positive.")
+    centred, logs = np.log(sizes) - np.log(sizes).mean(), np.log(means)
+    weights, slopes = centred / (centred @ centred), np.diff(logs) / np.diff(centred)
+    fit = PowerLaw(weights @ logs, np.nan, slopes.min(), slopes.max())
+    if counts.min() < 2:
+        return fit._replace(note="One game gives no error, and no check of the fit.")
+    # By the delta method, each game's share in the error of each logarithm. Games of one number share their coins.
+    influences = np.nan_to_num(values / means - 1) / np.sqrt(counts * (counts - 1))
+    fit = fit._replace(stderr=float(np.linalg.norm(influences @ weights)))
+    if len(sizes) == 2:
+        return fit._replace(note="Two points fit any power law: add a third to check it.")
+    leftover = np.eye(len(sizes)) - 1 / len(sizes) - np.outer(centred, weights)
+    residuals, errors = leftover @ logs, np.linalg.norm(influences @ leftover, axis=0) + _ROUNDING
+    # Student's test of each residual, with Bonferroni's correction.
+    if (np.abs(residuals) <= special.stdtrit(counts.min() - 1, 1 - _FALSE_ALARM / (2 * len(sizes))) * errors).all():
+        return fit
+    return fit._replace(
+        stderr=float(np.hypot(fit.stderr, np.abs(slopes - fit.exponent).max() / 2)),
+        note=f"No power law: local slopes run from {slopes.min():.3g} to {slopes.max():.3g}, so stderr is widened.",
+    )

@@ -1,94 +1,125 @@
 """A run is the games of one forecaster against one adversary on one table. This compiles and plays them."""
 
+import collections
 import contextlib
-import functools
+import json
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxminimax._pytrees import Settings
-from jaxminimax.adversaries.protocol import Adversary
+from jaxminimax.baselines import LabelEfficientHedge
 from jaxminimax.engine.foreign import enforced, layered
 from jaxminimax.engine.protocol import Forecaster, bound_of
-from jaxminimax.game.rules import Experts, Game
+from jaxminimax.forecasters.guarded import Guarded
+from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
+from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins, devices
 from jaxminimax.simulation import simulate as simulation
 from jaxminimax.simulation.match import Match, Summary
-from jaxminimax.studies.batches import Batch
-from jaxminimax.studies.entries import blaming
 from jaxminimax.studies.fingerprint import describe, is_built_in
+from jaxminimax.studies.folder import Batch
 from jaxminimax.studies.generated import Generated, Redrawn
-from jaxminimax.studies.hosts import Hosts
 
 # With a table for each game, the bound is the mean of those of the first few.
 _BOUNDED_TABLES = 16
 _MOST_COMPILERS = 8
-_MOST_EXACT = 2**24
+_EXACT_IN_FLOAT32 = 2**24
 # jit knows a user's class by its identity, and not by the globals and files that it reads. Under a new value of this,
 # every function is traced again, the user's own jitted ones too.
 _edition = jax.make_user_context(None)
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    """Rows that differ only in what none of its parts takes share it. `note` says why it has no bound, if so.
+@contextlib.contextmanager
+def error_prefix(place: str) -> Iterator[None]:
+    """Say which part of a study an error is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from error
 
-    `titles` name its table, forecaster and adversary in a folder. `recipe` makes the table, of which `table_text` is
-    the description and `outline` the shape. If a `family` draws one for each game, that is the first game's.
-    `scoring` is its class of experts, or else its loss.
+
+class Case(NamedTuple):
+    """An entry at one point of the settings that it takes. If it is a function of the table, `of` is that function."""
+
+    name: str
+    at: dict[str, float]
+    value: Any
+    of: Callable[[Any], Any] | None = None
+
+    def title(self, role: str) -> str:
+        """Return its name in a folder. An entry gains its "#1" only when a namesake joins it."""
+        point = ", ".join(f"{axis} {value}" for axis, value in sorted(self.at.items()))
+        return f"{role} {self.name.removesuffix(' #1')!r}" + (f" at {point}" if point else "")
+
+
+class Table:
+    """A game without its values, since all of a study's at once may not fit. `make` builds it again.
+
+    If a `family` draws a table for each game, this is the first game's.
     """
 
-    titles: tuple[str, str, str]
-    label: str
-    recipe: Callable[[], Game]
-    table_text: str
-    outline: Game
-    shape: tuple[int, int]
-    scoring: Any
-    rules: str
-    family: Generated | None
-    forecaster: Forecaster
-    adversary: Adversary
-    opposing: Callable[[Experts], Adversary] | None
+    def __init__(self, case: Case, make: Callable[[], Game], game: Game) -> None:
+        self.case, self.make, self.outline = case, make, jax.eval_shape(lambda game: game, game)
+        self.count, self.rounds = None if game.is_class else game.count, game.rounds
+        experts = "" if game.is_class else f"{self.count} experts and "
+        self.title, self.text = f"{case.title('table')} of {experts}{self.rounds} rounds", _table_text(game)
+        self.family = case.value if isinstance(case.value, Generated) and case.value.per_game else None
+        self.code = self.family and self.family.kind, game.experts if game.is_class else game.loss
+        self.rules = ", ".join([repr(game.loss)] * (not game.is_binary) + [f"delay {game.delay}"] * bool(game.delay))
+
+
+def _table_text(game: Game) -> str:
+    return describe(game.experts if game._bare else (game.experts, game.loss, game.delay))
+
+
+class Run(NamedTuple):
+    """Rows share a run if they differ only in settings that its parts do not take. `note` says why it has no bound."""
+
+    table: Table
+    forecaster: Case
+    adversary: Case
     note: str
 
-    @functools.cached_property
-    def parts(self) -> tuple[Any, Any, Any]:
-        """All that may hold a user's code, in the order of `titles`."""
-        return (self.family and self.family.kind, self.scoring), self.forecaster, self.opposing or self.adversary
+    def __str__(self) -> str:
+        return f"{self.forecaster.name} against {self.adversary.name} on {self.table.title}"
 
-    @functools.cached_property
-    def player(self) -> Forecaster:
-        return sweepable(self.forecaster)
+    @property
+    def parts(self) -> dict[str, Any]:
+        """All that may hold a user's code, by its title in a folder."""
+        table, forecaster, adversary, _ = self
+        opposing = adversary.title("adversary") + (f" on {table.title}" if adversary.of else "")
+        return {
+            table.title: table.code,
+            forecaster.title("forecaster"): forecaster.value,
+            opposing: (table.family and adversary.of) or adversary.value,
+        }
+
+    def is_built_in(self, summary: Summary | None) -> bool:
+        return is_built_in([*self.parts.values(), summary])
 
     def redrawn(self) -> Redrawn:
-        assert self.family is not None
-        return Redrawn(self.player, cast(Game, None), self.adversary, self.family, self.shape, self.opposing)
+        table, adversary = cast(Any, self.table), self.adversary
+        player, shape = _sweepable(self.forecaster.value), (table.count or -1, table.rounds)
+        return Redrawn(player, cast(Game, None), adversary.value, table.family, shape, adversary.of)
 
 
-def sweepable(part: Any) -> Any:
-    """A forecaster with each built-in's budget as a leaf, so that all budgets share a compiled program."""
-    if not (isinstance(part, Settings) and type(part).__module__.startswith("jaxminimax.")):
-        return part
-    fields = {name: sweepable(each) for name, each in vars(part).items() if isinstance(each, Forecaster)}
-    if isinstance(budget := vars(part).get("budget"), int) and budget <= _MOST_EXACT:
-        fields["budget"] = np.float32(budget)
-    return part._replace(**fields)
-
-
-def table_text(game: Game) -> str:
-    """The description of a table. A bare array's is the array's own."""
-    return describe(game.experts if game._bare else (game.experts, game.loss, game.delay))
+def _sweepable(forecaster: Forecaster) -> Forecaster:
+    """Make a budget a leaf, so that all budgets share a compiled program."""
+    if type(forecaster) is Guarded:
+        return forecaster._replace(forecaster=_sweepable(forecaster.forecaster))
+    budget = forecaster.budget if isinstance(forecaster, LabelEfficient | LabelEfficientHedge) else None
+    is_exact = isinstance(budget, int) and budget <= _EXACT_IN_FLOAT32
+    return forecaster._replace(budget=np.float32(budget)) if is_exact else forecaster
 
 
 @jax.jit
@@ -107,8 +138,12 @@ def _mean_bound(match: Redrawn, key: PRNGKeyArray) -> Float[Array, "2"]:
     return jnp.stack([bounds.mean(), bounds.std(ddof=1) / math.sqrt(_BOUNDED_TABLES)])
 
 
+def _bound_call(match: Match, key: PRNGKeyArray) -> tuple[Any, tuple[Any, ...]]:
+    return (_mean_bound, (match, key)) if isinstance(match, Redrawn) else (_bound, (match.forecaster, match.game, key))
+
+
 def _only_for(mesh: Mesh | None) -> contextlib.AbstractContextManager[None]:
-    """A study knows its devices, so it need not trace the path of the others."""
+    """Trace only the route of the study's own devices."""
     platform = jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
     return devices.forced("cpu" if platform == "cpu" else "accelerator")
 
@@ -120,112 +155,153 @@ def _try_out(forecaster: Forecaster, game: Game, key: PRNGKeyArray) -> Array | N
 
 
 def has_bound(forecaster: Forecaster, game: Game, key: PRNGKeyArray) -> bool:
-    """Whether it has a bound in this game. Nothing is computed, but a misfit raises its error."""
+    """Tell whether it has a bound in this game. Nothing is computed, but a misfit raises its error."""
     with _only_for(None):
-        return jax.eval_shape(_try_out, sweepable(forecaster), game, key) is not None
+        return jax.eval_shape(_try_out, _sweepable(forecaster), game, key) is not None
+
+
+class Hosts:
+    """The processes that a mesh spans, which run in step. The first keeps the folder, so they need no shared disk."""
+
+    def __init__(self, mesh: Mesh | None) -> None:
+        count = 1 if mesh is None else len({device.process_index for device in mesh.devices.flat})
+        if count not in (1, jax.process_count()):
+            raise ValueError(f"mesh spans {count} of {jax.process_count()} processes: give it devices from all.")
+        self.several = count > 1
+        self.is_first = not self.several or jax.process_index() == 0
+
+    def check_agreed(self, digest: str) -> None:
+        """Reject hosts that were given different studies, which would wait for each other for ever."""
+        mine = np.frombuffer(digest.encode(), np.uint8)
+        if self.several and (multihost_utils.process_allgather(mine) != mine[None]).any():
+            raise ValueError("the hosts were given different studies: run the same settings on each.")
+
+    def from_first(self, action: Callable[..., bytes | None], *arguments: Any) -> bytes:
+        """Act on the first host alone. Every host gets the bytes that this returns, or the error that it raises."""
+        if not self.several:
+            return action(*arguments) or b""
+        failure: Exception | None = None
+        try:
+            data = (self.is_first and action(*arguments)) or b""
+        except (OSError, ValueError) as error:
+            failure, data = error, json.dumps([isinstance(error, OSError), str(error)]).encode()
+        failed, size = multihost_utils.broadcast_one_to_all(np.array([failure is not None, len(data)], np.uint32))
+        if size:
+            # Each length compiles a program, so lengths are powers of two.
+            padded = np.frombuffer(data.ljust(1 << int(size).bit_length(), b"\0"), np.uint8)
+            data = multihost_utils.broadcast_one_to_all(padded)[:size].astype(np.uint8).tobytes()
+        if failed:
+            from_system, message = json.loads(data)
+            raise failure or (OSError if from_system else ValueError)(message)
+        return data
+
+
+class Job(NamedTuple):
+    """Batches of a run to play, all at one `size`, since a few games to spare are cheaper than compiling again.
+
+    `number` is the run's in the folder. Its `bound` is computed if it is None.
+    """
+
+    run: Run
+    number: int
+    batches: list[range]
+    size: int
+    bound: np.ndarray | None
 
 
 class Runner:
     """Plays batches for one call of `Study.run`. Neighbouring runs share a table, its per-table work and a bound."""
 
-    def __init__(
-        self, key: PRNGKeyArray, summary: Summary | None, hosts: Hosts, mesh: Mesh | None, memory: int | None
-    ) -> None:
-        self._key, self._summary, self._hosts, self._mesh, self._memory = key, summary, hosts, mesh, memory
-        self._token = object()
-        self._last: Run | None = None
-        self._table: Any = None
+    def __init__(self, key: PRNGKeyArray, summary: Summary | None, mesh: Mesh | None, memory: int | None) -> None:
+        self._key, self._summary, self._mesh, self._memory = key, summary, mesh, memory
+        self.hosts, self._token = Hosts(mesh), object()
+        self._last: Any = None
+        self._game: Any = None
         self._ready: Any = None
-        self._bound: np.ndarray | None = None
+        self._bound: Any = None
 
     @contextlib.contextmanager
-    def _afresh(self, run: Run) -> Iterator[None]:
-        """A user's code is traced as it is now. The library's own keeps its compiled programs."""
-        with _only_for(self._mesh), _edition(None if is_built_in((run.parts, self._summary)) else self._token):
+    def _tracing(self, run: Run) -> Iterator[None]:
+        """Trace a user's code as it is now. The library's own keeps its compiled programs."""
+        edition = None if run.is_built_in(self._summary) else self._token
+        with error_prefix(str(run)), _only_for(self._mesh), _edition(edition):
             yield
 
-    def compile(self, work: Iterable[tuple[Run, int, bool]]) -> None:
-        """Compile side by side, for each run, batches of a size and perhaps its bound. jit then finds them ready."""
-        seen, compiled = set(), []
-        with contextlib.ExitStack() as stack:
-            pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_COMPILERS))
-            stack.callback(pool.shutdown, cancel_futures=True)  # or Ctrl-C would wait for the whole queue
+    def batches(self, jobs: list[Job]) -> Generator[tuple[Job, range, Batch], None, None]:
+        """Play the jobs in order, and yield each batch as it finishes."""
+        for job in self._compiled(jobs):
+            with self._tracing(job.run):
+                match = self._match(job.run)
+                if job.bound is None and not job.run.note and self._bound is None:
+                    program, arguments = _bound_call(match, self._key)
+                    self._bound = np.asarray(program(*arguments))
+            bound = np.full(2, np.nan, np.float32) if job.run.note else self._bound
+            for games in job.batches:
+                with self._tracing(job.run):
+                    batch = self.play(match, games, job.size, bound if job.bound is None else job.bound)
+                yield job, games, batch
 
-            def submit(program: Any, arguments: tuple[Any, ...], *static: Any) -> None:
-                leaves, structure = jax.tree.flatten(arguments)
-                signature = (program, structure, tuple(map(jax.typeof, leaves)), static)
-                if signature not in seen:
-                    seen.add(signature)
-                    compiled.append(pool.submit(program.lower(*arguments, *static).compile))
+    def _compiled(self, jobs: list[Job]) -> Iterator[Job]:
+        """Yield each job when jit will find its programs ready. After the first, later ones compile side by side."""
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_COMPILERS))
+        seen: set[Any] = set()
+        waiting: collections.deque[tuple[Job, list[Future[Any]]]] = collections.deque()
+        try:
+            for job in jobs:
+                waiting.append((job, []))
+                with self._tracing(job.run):
+                    for program, arguments, *static in self._programs(job):
+                        leaves, structure = jax.tree.flatten(arguments)
+                        if (signature := (program, structure, *map(jax.typeof, leaves), *static)) not in seen:
+                            seen.add(signature)
+                            waiting[-1][1].append(pool.submit(program.lower(*arguments, *static).compile))
+                while waiting and (job is jobs[0] or job is jobs[-1] or all(map(Future.done, waiting[0][1]))):
+                    ready, programs = waiting.popleft()
+                    for program in programs:
+                        program.result()
+                    yield ready
+        finally:
+            pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for the whole queue
 
-            for run, size, bounded in work:
-                with blaming(run.label), self._afresh(run):
-                    match: Match
-                    bound: tuple[Any, tuple[Any, ...]]
-                    if run.family is None:
-                        submit(simulation.prepare, given := (run.player, run.outline, self._key))
-                        match = Match(jax.eval_shape(simulation.prepare, *given), run.outline, run.adversary)
-                        bound = (_bound, (match.forecaster, run.outline, self._key))
-                    else:
-                        match = run.redrawn()
-                        bound = (_mean_bound, (match, self._key))
-                    if bounded and not run.note:
-                        submit(*bound)
-                    if self._mesh is None:  # on a mesh, the program depends on where its arguments will lie
-                        inputs = (match, self._key, np.uint32(0))
-                        submit(simulation.play_games, (inputs,), size, self._summary, None, self._memory)
-            for each in compiled:
-                each.result()
+    def _programs(self, job: Job) -> Iterator[tuple[Any, ...]]:
+        """Yield each jitted function that a job calls, with the outlines of its arguments, and its static ones."""
+        run, outline = job.run, job.run.table.outline
+        if run.table.family is None:
+            yield simulation.prepare, (given := (_sweepable(run.forecaster.value), outline, self._key))
+            match = Match(jax.eval_shape(simulation.prepare, *given), outline, run.adversary.value)
+        else:
+            match = run.redrawn()
+        if job.bound is None and not run.note:
+            yield _bound_call(match, self._key)
+        if self._mesh is None:  # on a mesh, the program depends on where its arguments will lie
+            inputs = match, self._key, np.uint32(0)
+            yield simulation.play_games, (inputs,), job.size, self._summary, None, self._memory
 
     def _match(self, run: Run) -> Match:
         last, self._last = self._last, run
-        same_table = last is not None and last.recipe is run.recipe
-        if not same_table:
-            self._table = run.recipe()
-            if table_text(self._table) != run.table_text:
-                raise ValueError(
-                    "the table has changed since the study was set up: leave it alone, or draw it from the key."
-                )
-        if not (same_table and last is not None and last.forecaster is run.forecaster):
+        if not (same_table := last and last.table is run.table):
+            self._game = run.table.make()
+            if _table_text(self._game) != run.table.text:
+                raise ValueError("the table has changed in mid-study: leave it alone, or draw it from the key.")
+        if not (same_table and last.forecaster is run.forecaster):
             self._ready = self._bound = None
-        if run.family is not None:
+        if run.table.family is not None:
             return run.redrawn()
         if self._ready is None:
-            with self._afresh(run):
-                self._ready = simulation.prepare(run.player, self._table, self._key)
-        return Match(self._ready, self._table, run.adversary)
+            self._ready = simulation.prepare(_sweepable(run.forecaster.value), self._game, self._key)
+        return Match(self._ready, self._game, run.adversary.value)
 
-    def bound(self, run: Run) -> np.ndarray:
-        """The run's bound and its standard error, or two NaNs."""
-        if run.note:
-            return np.full(2, np.nan, np.float32)
-        with blaming(run.label):
-            match = self._match(run)
-            if self._bound is None:
-                with self._afresh(run):
-                    found = _mean_bound(match, self._key) if run.family else _bound(self._ready, self._table, self._key)
-                self._bound = np.full(2, np.nan, np.float32) if found is None else np.asarray(found)
-        return self._bound
-
-    def play(self, run: Run, games: range, size: int, bound: np.ndarray) -> Batch:
-        """Some games. It plays `size` of them, since a few to spare are cheaper than compiling a shorter batch."""
-        with blaming(run.label):
-            match = self._match(run)
-            inputs = simulation.on_mesh((match, self._key, np.uint32(games.start)), self._mesh)
-            with self._afresh(run):
-                played = simulation.play_games(inputs, size, self._summary, self._mesh, self._memory)
-            played = jax.tree.map(lambda leaf: leaf[: len(games)], self._hosts.gather(played))
-            with self._afresh(run):
-                simulation.check_finished(played.regret, match, self._key, games.start)
-            return Batch(played.regret, played.labels, bound, _by_path(played.summary))
-
-
-def _by_path(summary: Any) -> dict[str, np.ndarray]:
-    leaves = {}
-    for path, leaf in jax.tree.leaves_with_path(summary):
-        name = jax.tree_util.keystr(path, simple=True, separator=".")
-        if name in leaves:
-            raise ValueError(f"summary has two parts called {name!r}: rename one.")
-        # NumPy's files have no bfloat16 or narrower numbers.
-        leaves[name] = leaf if leaf.dtype.isbuiltin == 1 else leaf.astype(np.float32)
-    return leaves
+    def play(self, match: Match, games: range, size: int, bound: np.ndarray) -> Batch:
+        """Play `size` games from the first of these, and keep these."""
+        inputs = simulation.on_mesh((match, self._key, np.uint32(games.start)), self._mesh)
+        played = simulation.play_games(inputs, size, self._summary, self._mesh, self._memory)
+        played = multihost_utils.process_allgather(played, tiled=True) if self.hosts.several else played
+        played = jax.tree.map(lambda leaf: np.asarray(leaf)[: len(games)], played)
+        simulation.check_finished(played.regret, match, self._key, games.start)
+        leaves = {}
+        for path, leaf in jax.tree.leaves_with_path(played.summary):
+            if (name := jax.tree_util.keystr(path, simple=True, separator=".")) in leaves:
+                raise ValueError(f"summary has two parts called {name!r}: rename one.")
+            # NumPy's files have no bfloat16 or narrower numbers.
+            leaves[name] = leaf if leaf.dtype.isbuiltin == 1 else leaf.astype(np.float32)
+        return Batch(played.regret, played.labels, bound, leaves)

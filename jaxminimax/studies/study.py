@@ -1,32 +1,36 @@
-"""A study: a grid of simulations, saved a batch at a time."""
+"""A study: a grid of simulations, saved a batch at a time, which can resume and grow."""
 
 import contextlib
 import functools
 import importlib.metadata
-import itertools
 import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
+from rich.console import Console
+from rich.progress import Progress
 
 from jaxminimax import _checks as checks
 from jaxminimax.simulation.match import Summary, check_summary
 from jaxminimax.simulation.simulate import check_devices
-from jaxminimax.studies import entries, grid, growth
-from jaxminimax.studies import manifest as manifests
-from jaxminimax.studies.batches import Batch, Slot, decode, encode
+from jaxminimax.studies import grid
 from jaxminimax.studies.fingerprint import describe, digest
-from jaxminimax.studies.folder import Finished, Folder
-from jaxminimax.studies.growth import Task
-from jaxminimax.studies.hosts import Hosts
-from jaxminimax.studies.manifest import Manifest
+from jaxminimax.studies.folder import Batch, Finished, Folder, Manifest, sealed
+from jaxminimax.studies.generated import distinct
 from jaxminimax.studies.results import Results, collect
-from jaxminimax.studies.runs import Runner
+from jaxminimax.studies.runs import Hosts, Job, Run, Runner
+
+# By default a batch holds about this many rounds, which is seconds of work, and at least a few games.
+_BATCH_ROUNDS = 2**22
+_LEAST_BATCH = 16
+_MOST_REPLAYS = 4
 
 
 class Study:
@@ -78,12 +82,11 @@ class Study:
         self._summary = summary
         self._batch = None if batch is None else checks.as_count("batch", batch)
         given = {"tables": tables, "forecasters": forecasters, "adversaries": adversaries}
-        axes = {role: entries.as_axis(role, listed) for role, listed in given.items()}
-        costs = None if costs is None else entries.distinct("costs", costs, checks.as_nonnegative)
-        self._grid = grid.expand(axes, entries.as_sweep(sweep), costs, self._games, self._key)
+        priced = {} if costs is None else {"cost": distinct("costs", costs, checks.as_nonnegative)}
+        self._runs, self._rows = grid.expand(given, grid.as_sweep(sweep), priced, self._games, self._key)
 
     def __repr__(self) -> str:
-        return f"Study(rows={len(self._grid.rows)}, games={self._games})"
+        return f"Study(rows={len(self._rows)}, games={self._games})"
 
     def run(
         self,
@@ -110,102 +113,135 @@ class Study:
         check_devices(mesh, memory)
         shown = sys.stderr.isatty() if progress is None else checks.as_flag("progress", progress)
         replay = checks.as_flag("replay", replay)
-        hosts, store = Hosts(mesh), None if folder is None else Folder(folder)
-        release = importlib.metadata.version("jaxminimax")
-        manifest = self._manifest(release)
+        runner = Runner(self._key, self._summary, mesh, memory and int(memory))
+        hosts, store = runner.hosts, None if folder is None else Folder(folder)
+        manifest = self._manifest(release := importlib.metadata.version("jaxminimax"))
         hosts.check_agreed(digest(repr((manifest["digest"], self._games, self._batch, store is None, replay))))
-        runner = Runner(self._key, self._summary, hosts, mesh, memory and int(memory))
         with contextlib.ExitStack() as stack:
-            numbers, finished = list(range(len(self._grid.runs))), Finished()
+            numbers, finished = list(range(len(self._runs))), Finished(dict)
             if store is not None:
                 manifest, numbers, finished = _resume(store, manifest, hosts, stack)
-            records, tasks = {run["run"]: run for run in manifest["runs"]}, self._tasks(numbers, finished)
-            for task in tasks:
-                if task.missing and (began := records[task.number]["release"]) != release:
-                    raise ValueError(
-                        f"{folder} holds results made with other settings ({manifests.RELEASE} was {began} and is now "
-                        f"{release}), and two releases' games must not mix: use that release, or another folder."
-                    )
-            total = sum(self._games * task.run.shape[1] for task in tasks)
-            left = sum(len(games) * task.run.shape[1] for task in tasks for games in task.missing)
+            records = {run["run"]: run for run in manifest["runs"]}
+            jobs = [self._job(run, number, finished[number]) for number, run in zip(numbers, self._runs, strict=True)]
+            unfinished = [job for job in jobs if job.batches]
+            total = sum(self._games * run.table.rounds for run in self._runs)
+            left = sum(len(games) * job.run.table.rounds for job in jobs for games in job.batches)
             advance = stack.enter_context(_bar(total - left, total, shown and hosts.is_first))
-            witnesses = growth.witnesses(tasks, self._summary) if replay else []
-            runner.compile(
-                [(task.run, len(games), False) for task, games in witnesses]
-                + [(task.run, task.size, not task.stored) for task in tasks if task.missing]
-            )
-            for task, games in witnesses:
-                _replay(runner, task, games, folder)
             if store is not None:
-                hosts.from_first(functools.partial(store.adopt, manifest))
-            for task in tasks:
-                for slot, batch in _play(runner, task):
-                    if store is not None:
-                        data = encode(batch, records[task.number]["stamp"], slot)
-                        hosts.from_first(functools.partial(store.save, store.file(slot), data))
-                    finished[slot] = batch
-                    advance(len(batch.regret) * task.run.shape[1])
-        return collect([row | {"run": numbers[row["run"]]} for row in self._grid.rows], finished, self._games)
+                for began in {records[job.number]["release"] for job in unfinished} - {release}:
+                    change = f"the release of jaxminimax was {began} and is now {release}"
+                    raise store.conflict(change, "two releases' games must not mix, so use that release")
+                replays = _games_to_replay(jobs, finished, self._summary) if replay and unfinished else []
+                for job, games, again in runner.batches(replays):
+                    if change := _difference(job, finished[job.number][games.start], again):
+                        hint = "undo the change; if only the hardware has changed, pass replay=False or --no-replay"
+                        raise store.conflict(f"{job.run}: {change}", hint)
+                hosts.from_first(store.save_manifest, manifest)
+            for job, games, batch in stack.enter_context(contextlib.closing(runner.batches(unfinished))):
+                if store is not None:
+                    hosts.from_first(store.save_batch, (job.number, games.start), batch, records[job.number]["stamp"])
+                finished[job.number][games.start] = batch
+                advance(len(games) * job.run.table.rounds)
+        return collect([row | {"run": numbers[row["run"]]} for row in self._rows], finished, self._games)
 
     def _manifest(self, release: str) -> Manifest:
+        """Describe this study as in a folder of its own, with a user's code as it is now."""
+        parts = [run.parts | {"summary": self._summary} for run in self._runs]
+        distinct_parts = {id(part): part for named in parts for part in named.values()}
+        texts = {at: (describe(part), digest(describe(part, deep=True))) for at, part in distinct_parts.items()}
         # The flag changes the games that a key stands for.
-        partitionable = describe(jax.config.values.get("jax_threefry_partitionable", True))
-        settings = {"key": describe(self._key), "jax_threefry_partitionable": partitionable}
-        return manifests.of_study(self._grid, settings, self._summary, release)
+        flag = describe(jax.config.values.get("jax_threefry_partitionable", True))
+        settings = {"key": describe(self._key), "jax_threefry_partitionable": flag, "summary": describe(self._summary)}
+        runs = []
+        for number, (run, named) in enumerate(zip(self._runs, parts, strict=True)):
+            table, described = run.table, {title: texts[id(part)][0] for title, part in run.parts.items()}
+            described[table.title] = table.text + (f" and others of {described[table.title]}" if table.family else "")
+            code = {title: texts[id(part)][1] for title, part in named.items()}
+            record = {"parts": described, "code": code, "release": release}
+            runs.append({"run": number, **record, "stamp": digest(json.dumps([settings, record], sort_keys=True))})
+        return sealed(settings, runs, self._rows)
 
-    def _tasks(self, numbers: list[int], finished: Finished) -> list[Task]:
-        runs = dict(zip(numbers, self._grid.runs, strict=True))
-        stored: dict[int, dict[int, Batch]] = {number: {} for number in runs}
-        for slot, batch in finished.items():
-            stored[slot.run][slot.first] = batch
-        return [growth.plan(run, number, stored[number], self._games, self._batch) for number, run in runs.items()]
+    def _job(self, run: Run, number: int, stored: dict[int, Batch]) -> Job:
+        """Cut the games that are not stored into batches."""
+        games, gaps, start = self._games, [], 0
+        for first in sorted(stored):
+            gaps.append(range(start, min(first, games)))
+            start = max(start, first + len(stored[first].regret))
+        gaps.append(range(start, games))
+        count, most = sum(map(len, gaps)), self._batch or max(_BATCH_ROUNDS // run.table.rounds, _LEAST_BATCH)
+        size = min(most, games) if self._batch else _evenly(games, most)
+        # An interrupted run keeps its size, and so its rounding. One that grows must not play its old games to spare.
+        if -count % size > -games % size:
+            size = _evenly(count, most)
+        batches = [gap[at : at + size] for gap in gaps for at in range(0, len(gap), size)]
+        return Job(run, number, batches, size, stored[min(stored)].bound if stored else None)
 
 
-def _play(runner: Runner, task: Task) -> Iterator[tuple[Slot, Batch]]:
-    if task.missing:
-        bound = task.stored[min(task.stored)].bound if task.stored else runner.bound(task.run)
-        for games in task.missing:
-            yield Slot(task.number, games.start), runner.play(task.run, games, task.size, bound)
-
-
-def _replay(runner: Runner, task: Task, games: range, folder: object) -> None:
-    stored = task.stored[games.start]
-    again = runner.play(task.run, games, len(games), stored.bound)
-    if difference := growth.difference(stored, again, games.start, task.run.shape[1]):
-        raise ValueError(
-            f"{folder} holds results made with other settings or code ({task.run.label}: {difference}): undo the "
-            "change, or use another folder. If only the hardware has changed, pass replay=False, or --no-replay."
-        )
+def _evenly(games: int, most: int) -> int:
+    return -(-games // -(-games // most))
 
 
 def _resume(
     store: Folder, wanted: Manifest, hosts: Hosts, stack: contextlib.ExitStack
 ) -> tuple[Manifest, list[int], Finished]:
-    """Claim the folder until the stack closes. Every host gets its next manifest, and the wanted runs and batches."""
-    finished = Finished()
+    """Lock the folder until the stack closes. Every host gets its next manifest, and the wanted runs and batches."""
 
     def claim() -> bytes:
-        stack.enter_context(store.claimed())
-        manifest, numbers = store.joined(wanted)
-        needed = set(numbers)
-        finished.update(store.batches(manifest, [slot for slot in store.slots() if slot.run in needed]))
-        return json.dumps([manifest, numbers, list(finished)]).encode()
+        stack.enter_context(store.locked())
+        return json.dumps([*store.joined(wanted), store.slots()]).encode()
 
     manifest, numbers, slots = json.loads(hosts.from_first(claim))
-    for slot in itertools.starmap(Slot, slots if hosts.several else ()):
-        finished[slot] = decode(hosts.from_first(store.file(slot).read_bytes), slot, store.file(slot))[0]
-    return manifest, numbers, finished
+    needed, read = set(numbers), functools.partial(hosts.from_first, Path.read_bytes)
+    return manifest, numbers, store.batches(manifest, [slot for slot in slots if slot[0] in needed], read)
+
+
+def _games_to_replay(jobs: list[Job], finished: Finished, summary: Summary | None) -> list[Job]:
+    """Choose stored games to play again before any is added.
+
+    They come from each run of a user's code that gains games, and from one run of each forecaster and adversary that
+    gains games or is a user's. The shortest games stand in for the others.
+    """
+
+    def names(job: Job) -> set[tuple[str, str]]:
+        return {("forecaster", job.run.forecaster.name), ("adversary", job.run.adversary.name)}
+
+    gaining, chosen = {name for job in jobs if job.batches for name in names(job)}, []
+    covered: set[tuple[str, str]] = set()
+    for job in sorted(jobs, key=lambda job: (not job.batches, job.run.table.rounds, job.run.table.count or 0)):
+        own, uncovered, stored = not job.run.is_built_in(summary), names(job) - covered, finished[job.number]
+        if stored and ((own and (job.batches or uncovered)) or uncovered & gaining):
+            covered |= uncovered
+            first, count = min(stored), sum(len(batch.regret) for batch in stored.values())
+            count = min(max(count // 4, 1), _MOST_REPLAYS, len(stored[first].regret))
+            chosen.append(job._replace(batches=[range(first, first + count)], size=count))
+    return chosen
+
+
+def _difference(job: Job, stored: Batch, again: Batch) -> str:
+    """Say how replayed games differ from the stored ones, if by more than another batch's rounding."""
+    first, rounds = job.batches[0].start, job.run.table.rounds
+    old, new = (
+        {"regret": batch.regret, "count of labels": batch.labels}
+        | {f"summary {path}".strip(): leaf for path, leaf in batch.summary.items()}
+        for batch in (stored, again)
+    )
+    for name in old | new:
+        if name not in old or name not in new or old[name].shape[1:] != new[name].shape[1:]:
+            return f"game {first} has a summary of another shape"
+        was, now = old[name][: len(new[name])], new[name]
+        differs = was != now
+        if was.dtype.kind == "f":
+            scale = np.abs(was[np.isfinite(was)]).max(initial=0)
+            differs = ~np.isclose(now, was, rtol=0, atol=1e-5 * rounds**0.5 + 1e-4 * scale, equal_nan=True)
+        if differs.any():
+            at = np.unravel_index(differs.argmax(), differs.shape)
+            return f"game {first + at[0]} had a {name} of {was[at]:.7g}, and played again has {now[at]:.7g}"
+    return ""
 
 
 @contextlib.contextmanager
 def _bar(done: int, total: int, shown: bool) -> Iterator[Callable[[int], None]]:
-    """A bar that counts rounds, as a long game takes longer."""
-    if not shown:
-        yield lambda rounds: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), speed_estimate_period=3600, redirect_stdout=False) as progress:
-        task = progress.add_task("Playing", total=total, completed=done)
-        yield functools.partial(progress.advance, task)
+    """Show a bar that counts rounds, as a long game takes longer."""
+    console = Console(stderr=True, quiet=not shown)
+    with Progress(console=console, disable=not shown, speed_estimate_period=3600, redirect_stdout=False) as progress:
+        yield functools.partial(progress.advance, progress.add_task("Playing", total=total, completed=done))

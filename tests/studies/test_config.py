@@ -145,10 +145,10 @@ def test_section_takes_each_swept_setting_that_it_leaves_unset(write):
     summary = {kind = "RegretCurve"}
     sweep = {edge = [0.1, 0.2], slack = [1, 2]}
     """
-    grid = jm.studies.read(write(text))._grid
-    found = [(row["adversary"], row["sweep"], grid.runs[row["run"]]) for row in grid.rows]
-    assert all(at["slack"] == run.forecaster.slack for _, at, run in found)
-    assert [(name, at["edge"], run.adversary.edge) for name, at, run in found[:4]] == [
+    planned = jm.studies.read(write(text))
+    found = [(row["adversary"], row["sweep"], planned._runs[row["run"]]) for row in planned._rows]
+    assert all(at["slack"] == run.forecaster.value.slack for _, at, run in found)
+    assert [(name, at["edge"], run.adversary.value.edge) for name, at, run in found[:4]] == [
         ("Planted(expert=1)", 0.1, 0.1),
         ("Planted(expert=1)", 0.2, 0.2),
         ("Planted(expert=0, edge=0.5)", 0.1, 0.5),

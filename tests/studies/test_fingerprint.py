@@ -9,10 +9,9 @@ import pytest
 
 import jaxminimax as jm
 from jaxminimax.game.rules import as_game
-from jaxminimax.studies.entries import label
 from jaxminimax.studies.fingerprint import describe, digest
-from jaxminimax.studies.grid import _rules
-from jaxminimax.studies.runs import table_text
+from jaxminimax.studies.grid import label
+from jaxminimax.studies.runs import Case, Table
 
 # Release 0.2.0 wrote these texts. Never make them again.
 STORED = json.loads((Path(__file__).parent / "release_0_2_0" / "fingerprints.json").read_text())
@@ -94,9 +93,8 @@ def test_built_in_parts_keep_the_names_and_descriptions_that_folders_hold(source
 
 @pytest.mark.parametrize("source", STORED["tables"])
 def test_tables_keep_the_rules_and_descriptions_that_folders_hold(source):
-    game = as_game(built(source))
-    scoring = None, game.experts if game.is_class else game.loss
-    assert [_rules(game), table_text(game), digest(describe(scoring, deep=True))] == STORED["tables"][source]
+    table = Table(Case("table", {}, None), None, as_game(built(source)))
+    assert [table.rules, table.text, digest(describe(table.code, deep=True))] == STORED["tables"][source]
 
 
 def test_later_field_of_a_built_in_counts_only_away_from_its_default_and_a_users_own_always():

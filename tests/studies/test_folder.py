@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import jaxminimax as jm
-from tests.studies.players import SHORT, assert_same, contents, stored_study
+from tests.studies.players import SHORT, Echo, assert_same, contents, stored_study
 
 
 def batches(folder):
@@ -219,3 +219,18 @@ def test_folder_of_release_0_2_0_opens_and_its_study_is_returned_untouched(relea
     pd.testing.assert_frame_equal(table, expected[1:].reset_index(drop=True))
     assert before.items() <= contents(folder).items()
     assert not played
+
+
+def test_stored_forecaster_that_had_to_be_rewritten_keeps_its_rows_and_joins_under_a_new_name(release_0_2_0):
+    def run(name):
+        tables, planted = jm.studies.Generated("uniform", 3, 6, per_game=True), jm.adversaries.Planted(1, 0.2)
+        settings = {"games": 3, "key": jax.random.key(3), "summary": jm.studies.RegretCurve(2)}
+        return jm.studies.Study(tables, {name: Echo()}, planted, **settings).run(folder)
+
+    folder = release_0_2_0 / "results"
+    before = contents(folder / "games")
+    with pytest.raises(ValueError, match=r"forecaster 'Echo' was Echo#.* new name.* still open with studies.load"):
+        run("Echo")
+    run("rewritten")
+    assert before.items() <= contents(folder / "games").items()
+    assert jm.studies.load(folder).table["forecaster"].tolist() == ["rewritten", "Echo", "Hedge", "Hedge"]

@@ -155,7 +155,7 @@ def test_file_gives_tables_their_loss_and_delay(tmp_path):
     forecasters = [{kind = "FollowTheLeader", guarded = true, slack = 1, advice = "leader"}]
     adversaries = [{kind = "Coin"}]
     """)
-    rows = jm.studies.read(tmp_path / "games.toml", notify=print)._grid.rows
+    rows = jm.studies.read(tmp_path / "games.toml", notify=print)._rows
     assert [row["rules"] for row in rows] == [
         "Square(low=1.5, high=6.0), delay 1",
         "Pinball(level=0.25)",

@@ -1,6 +1,5 @@
 """A folder gains games and rows, and never those of other code."""
 
-import dataclasses
 import importlib
 import os
 import sys
@@ -12,7 +11,7 @@ import pytest
 import jaxminimax as jm
 from jaxminimax.adversaries import Coin
 from jaxminimax.baselines import LabelEfficientHedge
-from jaxminimax.studies import growth
+from jaxminimax.studies.folder import Batch
 from tests.studies.players import SHORT, Echo, assert_same, contents, small_study, stored_study
 
 
@@ -29,8 +28,9 @@ def test_more_games_play_only_those_and_fewer_play_none(finished, folder, played
 
 @pytest.mark.parametrize(("games", "missing", "size"), [(20, [range(10, 20)], 10), (11, [range(10, 11)], 1)])
 def test_default_batch_of_a_grown_run_holds_no_old_game(finished, games, missing, size):
-    held = {0: dataclasses.make_dataclass("Held", ["regret"])(np.zeros(10))}
-    assert growth.plan(stored_study()._grid.runs[0], 0, held, games, None)[3:] == (missing, size)
+    study = stored_study(games=games, batch=None)
+    job = study._job(study._runs[0], 0, {0: Batch(np.zeros(10), None, None, {})})
+    assert (job.batches, job.size) == (missing, size)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 import jaxminimax as jm
 from jaxminimax.studies import RegretCurve, Results
-from jaxminimax.studies.columns import AXES
+from jaxminimax.studies.folder import AXES
 from tests.studies.players import SHORT, Echo, stderr, stored_study
 
 SIZES = np.array([10, 100, 1000])

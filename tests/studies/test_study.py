@@ -9,7 +9,7 @@ import pytest
 import jaxminimax as jm
 from jaxminimax.adversaries import Coin, Contrarian, Fixed, Planted
 from jaxminimax.studies import Generated, Windows
-from jaxminimax.studies.columns import AXES
+from jaxminimax.studies.folder import AXES, Folder
 from tests.studies.players import KEY, SHORT, Echo, assert_same, first_outcomes, small_study, stderr, stored_study
 
 
@@ -70,14 +70,14 @@ class Bare(Echo):
 
 
 def test_forecaster_without_a_bound_is_not_called_covered():
-    (row,) = small_study(forecasters=Echo(), adversaries=Contrarian(), costs=None)._grid.rows
+    (row,) = small_study(forecasters=Echo(), adversaries=Contrarian(), costs=None)._rows
     assert row["note"] == "No bound: this forecaster has none on this table."
 
 
 def test_built_in_forecasters_are_covered_as_the_maths_says():
     forecasters = [jm.Minimax(jm.Exact()), jm.Minimax(2, fresh=True), jm.Minimax(4)]
     study = small_study(forecasters=forecasters, adversaries=[Contrarian(0), Contrarian(1), Coin()], costs=None)
-    assert [not run.note for run in study._grid.runs] == [True] * 3 + [False, True, True] + [False, False, True]
+    assert [not run.note for run in study._runs] == [True] * 3 + [False, True, True] + [False, False, True]
 
 
 def test_tables_may_be_generated_or_read_and_an_adversary_may_depend_on_them():
@@ -95,7 +95,7 @@ def test_tables_may_be_generated_or_read_and_an_adversary_may_depend_on_them():
 
 def test_family_has_a_table_for_each_shape_and_repeated_names_are_numbered():
     study = small_study(tables=[Generated("constant", [2, 3], [5, 6]), SHORT, SHORT.tolist()], forecasters=Echo())
-    shapes = [(row["table"], row["experts"], row["rounds"]) for row in study._grid.rows[::2]]
+    shapes = [(row["table"], row["experts"], row["rounds"]) for row in study._rows[::2]]
     family = [("constant", count, rounds) for count in (2, 3) for rounds in (5, 6)]
     assert shapes == [*family, ("table #1", 3, 14), ("table #2", 3, 14)]
     assert repr(small_study(tables=SHORT.tolist())) == "Study(rows=4, games=10)"
@@ -151,6 +151,19 @@ def test_swept_settings_are_columns_and_share_one_program(compilations, played):
     expected = jm.simulate(Echo(0.25), SHORT, Planted(0, 0.5), games=4, key=KEY).regret.mean()
     assert regret["swept", 0.5, 0.25, 0.5] == pytest.approx(float(expected), abs=1e-5)
     assert regret["still", 0, 0.25, 0.5] == regret["swept", 0, 0.125, 0.5] != regret["swept", 0, 0.125, 0]
+
+
+def test_first_cell_is_saved_before_the_others_are_compiled(compilations, tmp_path, monkeypatch):
+    counts, save = [], Folder.save_batch
+
+    def note(*arguments):
+        save(*arguments)
+        counts.append(seen.count("jit(play_games)"))
+
+    monkeypatch.setattr(Folder, "save_batch", note)
+    with compilations() as seen:
+        small_study(tables=Generated("constant", 2, [2, 3, 4]), forecasters=Echo(), games=2).run(tmp_path)
+    assert (counts[0], counts[-1]) == (1, 3)
 
 
 def test_windows_average_each_stretch_of_the_game():

@@ -1,24 +1,148 @@
-"""The built-in adversaries, for two outcomes, for K classes and for real numbers."""
+"""Adversaries choose the outcomes of simulated games. `Adversary` is the base of your own."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
-from jaxminimax.adversaries import draws
-from jaxminimax.adversaries.protocol import Adversary, Turn
-from jaxminimax.engine.protocol import unchecked
+from jaxminimax._pytrees import Result, Settings
+from jaxminimax.engine.protocol import Decision, unchecked
+from jaxminimax.game import rules
 from jaxminimax.game.regret import check_outcomes
 from jaxminimax.game.rules import Experts, Game
+from jaxminimax.kernels import coins
+from jaxminimax.losses.loss import Column, Number
+
+__all__ = ["Adversary", "Coin", "Contrarian", "Distribution", "Fixed", "Planted", "Turn"]
 
 # Symmetric positions predict 1/2 give or take rounding, which must not decide the rest of the game.
 _TIE = 1e-5
 _SUM_SLACK = 1e-3
+
+
+class Turn(Result):
+    """A round, as an adversary is told of it.
+
+    Attributes:
+        round: its number, from 0.
+        key: a random key for this round alone.
+        decision: the one made `delay` rounds ago, or None if `delay` is None. Until there is one, it is
+            `Decision(0.5, 0, False)`, with equal chances if there are K classes.
+
+    Example:
+        >>> int(jm.adversaries.Turn(jnp.int32(3), jax.random.key(0), None).round)
+        3
+    """
+
+    round: Int[Array, ""]
+    key: PRNGKeyArray
+    decision: Decision | None
+
+
+class Adversary(Settings):
+    """An immutable pytree of settings, as a forecaster is. A subclass writes `answer`, and `start` if it has a state.
+
+    Both get `experts` as the caller passed it: a bare (N, T) array, or a `Game`.
+
+    Attributes:
+        delay: how it reacts: 0 to the current decision, d to those at least d rounds old, and None to none.
+            It is shown no more than it declares, so the declaration settles which bounds cover it.
+
+    Example:
+        >>> class Alternating(jm.adversaries.Adversary):
+        ...     delay = None
+        ...     def answer(self, experts, state, turn):
+        ...         return state, turn.round % 2
+        >>> leader, key = jm.baselines.FollowTheLeader(), jax.random.key(0)
+        >>> jm.simulate(leader, [[0, 0], [1, 1]], Alternating(), games=1, key=key).regret.tolist()
+        [0.5]
+    """
+
+    delay: int | None = 0
+
+    def start(self, experts: Experts, *, key: PRNGKeyArray) -> Any:
+        """Return the state before the first round: any pytree of fixed shape."""
+        self._check(unchecked(experts))
+        return None
+
+    def answer(self, experts: Experts, state: Any, turn: Turn) -> tuple[Any, Array]:
+        """Return the next state, and this round's outcome, of any dtype: 0 or 1, or what the game's loss takes."""
+        raise NotImplementedError(f"{type(self).__name__} must define answer(experts, state, turn).")
+
+    def _check(self, game: Game) -> None:
+        """Raise a ValueError for a game that it cannot play. It also runs before `jit`, where it can read values."""
+
+    def _passes_derivatives(self, game: Game) -> bool:
+        """Tell whether a derivative in its settings can reach the outcomes. None passes a coin or a class."""
+        return game.loss.outcome_count is None
+
+
+def check_adversary(adversary: Any, game: Game) -> None:
+    """Reject anything that is not an adversary with a sound `delay` and callable methods that can play the game."""
+    if not isinstance(adversary, Adversary):
+        kind = "class" if isinstance(adversary, type) else type(adversary).__name__
+        raise ValueError(f"adversary is a {kind}: pass an instance of Adversary, such as Coin() or Fixed(outcomes).")
+    if adversary.delay is not None:
+        checks.as_count("adversary.delay", adversary.delay, minimum=0)
+    calls: Any = ("start", "experts, *, key", 1, {"key": None}), ("answer", "experts, state, turn", 3, {})
+    for name, parameters, count, keywords in calls:
+        try:
+            inspect.signature(getattr(adversary, name)).bind(*[None] * count, **keywords)
+        except TypeError as error:
+            raise ValueError(
+                f"{type(adversary).__name__}.{name} cannot be called ({error}): define {name}(self, {parameters})."
+            ) from None
+    adversary._check(game)
+
+
+def without_derivatives(adversary: Adversary, game: Game) -> Adversary:
+    """Make an adversary refuse a derivative that its outcomes would silently turn into 0."""
+
+    def guard(path: Any, leaf: Any) -> Any:
+        def refuse(primals: tuple[Array], tangents: tuple[Any]) -> tuple[Array, Any]:
+            if isinstance(tangents[0], SymbolicZero):
+                return primals[0], tangents[0]
+            raise ValueError(
+                f"simulate has no derivative in {type(adversary).__name__}{jax.tree_util.keystr(path)}, since "
+                "outcomes change in jumps: take the difference of the mean regrets at two values, with one key."
+            )
+
+        same = jax.custom_jvp(lambda value: value)
+        same.defjvp(refuse, symbolic_zeros=True)
+        return same(leaf) if checks.is_traced(leaf) else leaf
+
+    return adversary if adversary._passes_derivatives(game) else jax.tree.map_with_path(guard, adversary)
+
+
+def _column(game: Game, turn: Turn) -> Column:
+    return game.table[:, turn.round] if game.is_class else rules.columns(game, turn.round[None])[0][0]
+
+
+def _ends(game: Game, turn: Turn) -> Float[Array, " 2"]:
+    """Return the two real outcomes that a minimax adversary chooses between."""
+    predictions = _column(game, turn)
+    return game.loss.extremes(predictions.min(), predictions.max())
+
+
+def _toss(game: Game, turn: Turn, chance: Number) -> Number:
+    """Draw 1 or the high end with that chance, and otherwise 0 or the low end, from the key's first word."""
+    heads = coins.succeeds(jax.random.key_data(turn.key)[0], chance)
+    outcome = heads.astype(chance.dtype) if game.loss.outcome_count else _ends(game, turn)[heads.astype(jnp.int32)]
+    return checks.nan_unless(checks.in_unit_interval(chance), outcome)
+
+
+def _pick(turn: Turn, weights: Float[Array, " classes"]) -> Number:
+    """Draw a class, with chances in proportion to the weights."""
+    running = jnp.cumsum(weights)
+    below = coins.succeeds(jax.random.key_data(turn.key)[0], running / running[-1])
+    return (below & (weights > 0)).argmax().astype(weights.dtype)
 
 
 def _up_to(name: str, value: Any, most: float) -> Scalar:
@@ -87,10 +211,10 @@ class Coin(_Random):
         by_class, chances = self._is_by_class(game), jnp.asarray(self.p, game.dtype)
         chances = chances[turn.round] if chances.ndim > by_class else chances
         if by_class:
-            return None, checks.nan_unless(_are_chances(chances), draws.pick(turn, chances))
+            return None, checks.nan_unless(_are_chances(chances), _pick(turn, chances))
         if (game.loss.outcome_count or 2) > 2:
-            return None, checks.nan_unless(chances == 0.5, draws.pick(turn, jnp.ones(game.loss.shape, game.dtype)))
-        return None, draws.toss(game, turn, chances)
+            return None, checks.nan_unless(chances == 0.5, _pick(turn, jnp.ones(game.loss.shape, game.dtype)))
+        return None, _toss(game, turn, chances)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -126,14 +250,15 @@ class Planted(_Random):
 
     def answer(self, experts: Experts, state: None, turn: Turn) -> tuple[None, Array]:
         game = unchecked(experts)
-        edge, own = jnp.asarray(self.edge, game.dtype), draws.column(game, turn)[self.expert]
+        edge, own = jnp.asarray(self.edge, game.dtype), _column(game, turn)[self.expert]
         if game.loss.has_classes:
             chances = game.loss.mix(own[None], jnp.ones(1, game.dtype))
-            outcome = draws.pick(turn, 2 * edge * chances + (1 - 2 * edge) / len(chances))
+            outcome = _pick(turn, 2 * edge * chances + (1 - 2 * edge) / len(chances))
         elif game.loss.outcome_count:
-            outcome = draws.toss(game, turn, 0.5 + edge * (2 * own - 1))
+            outcome = _toss(game, turn, 0.5 + edge * (2 * own - 1))
         else:
-            outcome = jnp.where(draws.succeeds(turn, 2 * edge), own, draws.toss(game, turn, jnp.full_like(edge, 0.5)))
+            follows = coins.succeeds(jax.random.key_data(turn.key)[1], 2 * edge)
+            outcome = jnp.where(follows, own, _toss(game, turn, jnp.full_like(edge, 0.5)))
         return None, checks.nan_unless(checks.in_unit_interval(2 * edge), outcome)
 
 
@@ -195,15 +320,13 @@ class Contrarian(Adversary):
         assert turn.decision is not None
         game, prediction = unchecked(experts), turn.decision.prediction
         if game.loss.has_classes:
-            return None, draws.pick(turn, (prediction <= prediction.min() + 2 * _TIE).astype(game.dtype))
+            return None, _pick(turn, (prediction <= prediction.min() + 2 * _TIE).astype(game.dtype))
         if game.loss.outcome_count:
             lean, scale = prediction - 0.5, jnp.ones_like(prediction)
         else:
-            if_low, if_high = (game.loss(prediction, end) for end in draws.ends(game, turn))
+            if_low, if_high = (game.loss(prediction, end) for end in _ends(game, turn))
             lean, scale = jnp.where(turn.round < self.delay, 0, if_low - if_high), if_low + if_high
-        return None, draws.toss(
-            game, turn, jnp.where(jnp.abs(lean) <= _TIE * scale, 0.5, (lean < 0).astype(game.dtype))
-        )
+        return None, _toss(game, turn, jnp.where(jnp.abs(lean) <= _TIE * scale, 0.5, (lean < 0).astype(game.dtype)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -239,8 +362,7 @@ class Distribution(_Random):
         if classes is None:
             raise ValueError("experts is a game of real outcomes, which Distribution cannot list: use Coin or Fixed.")
         if count != classes ** min(game.rounds, 64):
-            mend = f"give {classes}^{game.rounds}"
-            raise ValueError(f"distribution has {count} entries but experts has {game.rounds} rounds: {mend}.")
+            raise ValueError(f"distribution has {count} entries: give {classes}^{game.rounds}, for this many rounds.")
 
     def start(self, experts: Experts, *, key: PRNGKeyArray) -> Int[Array, ""]:
         self._check(unchecked(experts))

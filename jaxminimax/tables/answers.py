@@ -3,19 +3,20 @@
 import math
 import shlex
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jaxminimax import tables
-from jaxminimax.tables import Table, TableError, cells, kinds, reader
+from jaxminimax.tables import cells, kinds
 from jaxminimax.tables.ids import named_as_id
 from jaxminimax.tables.kinds import Words, same_positive
-from jaxminimax.tables.sheet import as_list, counted, listed
+from jaxminimax.tables.reader import read_plain
+from jaxminimax.tables.sheet import TableError, as_list, counted, listed
 from jaxminimax.tables.stamps import Stamp, Stamped, choose_terms, fingerprint, id_texts, is_piped
+from jaxminimax.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -93,13 +94,13 @@ def read(source: Any, files: Sequence[Stamped], keywords: Mapping[str, Any], *, 
     keywords = {**keywords, "positive": _positive(files, keywords.get("positive"))}
     own: dict[str, Any] = keywords | ({"unlabelled": True} if files else {})
     try:
-        bare = tables.read(source, **own)
+        bare = read_plain(source, **own)
     except TableError:
         column = keywords.get("outcome")
         if column is None or not any(file.sheet and file.sheet.find(column) for file in files) or is_piped(source):
             raise
         own["outcome"] = None  # the column is the files' alone
-        bare = tables.read(source, **own)
+        bare = read_plain(source, **own)
     notes = [note for file in files for note in _check_table(file, bare, source, own, strict)]
     return added(replace(bare, notes=(*bare.notes, *notes)), files, keywords)
 
@@ -159,9 +160,9 @@ def _check_table(file: Stamped, table: Table, source: Any, keywords: Mapping[str
     own = fingerprint(table)
     foreign = {stamp.table: stamp for stamp in file.stamps if stamp and stamp.table != own}
     if any(stamp.format == 1 for stamp in foreign.values()):
-        foreign.pop(_fingerprint_by(reader.read_as_0_1, source, {**keywords, "loss": None}), None)
+        foreign.pop(_fingerprint_of(source, {**keywords, "loss": None, "release": "0.1.0"}), None)
     if foreign and table.loss:  # another loss lays the same predictions out in another way
-        foreign.pop(_fingerprint_by(tables.read, source, {**keywords, "loss": None}), None)
+        foreign.pop(_fingerprint_of(source, {**keywords, "loss": None}), None)
     if file.holds_bits and kinds.has_classes(table):
         raise TableError(f"{file.name} holds 1 for one class and 0 for the others: name that class with --positive.")
     if not foreign:
@@ -182,9 +183,9 @@ def _check_table(file: Stamped, table: Table, source: Any, keywords: Mapping[str
     )
 
 
-def _fingerprint_by(read: Callable[..., Table], source: Any, keywords: Mapping[str, Any]) -> str:
+def _fingerprint_of(source: Any, keywords: Mapping[str, Any]) -> str:
     try:
-        return "" if is_piped(source) else fingerprint(read(source, **keywords))
+        return "" if is_piped(source) else fingerprint(read_plain(source, **keywords))
     except TableError:
         return ""
 

@@ -1,11 +1,16 @@
-"""What one cell can say: a number, a word or nothing. Whole columns go through Arrow."""
+"""Read cells as numbers or as words. Whole columns go through Arrow.
+
+A call to Arrow costs as much as thousands of cells, so short columns are read end to end, many at a time.
+"""
 
 import contextlib
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,11 +23,14 @@ BLANKS = ("", "na", "n/a", "nan", "-nan", "+nan", "null", "#n/a", "<na>")
 TRUTH = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1, "n": 0, "y": 1}
 NUMBER = r"[-+]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:e[-+]?[0-9]+)?"
 _NUMBER = re.compile(NUMBER)
-# What a spreadsheet would run. Leading apostrophes count, so that adding one can always be undone.
+# Text that a spreadsheet would run. Leading apostrophes count, so that adding one can always be undone.
 FORMULA = r"[' \t\r\n]*[-=+@]"
 GUARDED = f"^'({FORMULA})"  # such a cell as it is written: replace this by its group to undo that
 PROBE = 200  # the rows that decide which way to try first; they never decide the result
 THREADS_FROM = 50_000  # rows
+SHORT, BATCH = 2_000, 2_000  # the rows of a short column, and the columns that are read together
+MOST_OBJECTS = 5_000_000  # cells that are worth keeping as Python's strings
+MOST_CLASSES = 50_000
 
 Text = Any  # an Arrow array of strings, which has no type stubs
 Result = TypeVar("Result")
@@ -36,6 +44,10 @@ class Numbers(NamedTuple):
     percent: np.ndarray | None = None  # written with %, and not yet divided
     truth: np.ndarray | None = None  # written as yes or no
 
+    @property
+    def has_fractions(self) -> bool:
+        return self.percent is not None or bool(fractional(self.values).any())
+
 
 class Words(NamedTuple):
     """A column as words. The list repeats a word that was spelled in two ways."""
@@ -44,9 +56,13 @@ class Words(NamedTuple):
     words: list[str]
     spellings: list[str]
 
+    def lookup(self, values: Mapping[str, Any], default: Any, dtype: Any = None) -> np.ndarray:
+        """Give each row the value of its word."""
+        return np.array([values.get(word, default) for word in self.words], dtype).take(self.codes)
+
 
 def word(cell: object) -> str:
-    """The one spelling of a cell: " Spam" is "spam", "+1,0" is "1" and "NA" is ""."""
+    """Give a cell its one spelling: " Spam" is "spam", "+1,0" is "1" and "NA" is ""."""
     spelled = unicodedata.normalize("NFKC", str(cell)).replace("−", "-").strip().lower()
     if is_number(spelled):
         return f"{float(spelled.replace(',', '.')) + 0.0:.15g}"
@@ -77,7 +93,7 @@ def each(work: Callable[[Any], Result], columns: Iterable[Any], rows: int) -> li
 
 
 def as_strings(column: pd.Series) -> Text:
-    """The cells as Arrow's strings, null where there is none."""
+    """Convert the cells to Arrow's strings, null where there is none."""
     dtype = column.dtype
     if isinstance(dtype, pd.ArrowDtype) and dtype.pyarrow_dtype == pa.string():
         return pa.array(column.array)
@@ -88,26 +104,24 @@ def as_strings(column: pd.Series) -> Text:
     try:
         return pc.cast(pa.array(column, from_pandas=True), pa.string())
     except (pa.ArrowException, OverflowError, TypeError):  # objects of several types
-        return pa.array(
-            [None if gap else str(cell) for cell, gap in zip(column, column.isna(), strict=True)], pa.string()
-        )
+        return pa.array(list(map(str, column)), pa.string(), mask=np.asarray(column.isna()))
 
 
 def text(column: pd.Series) -> Text:
-    """The cells as they were written, without stray spaces, and "" where there is none."""
+    """Return the cells as written, without stray spaces, and "" where there is none."""
     strings = as_strings(column)
     return pc.utf8_trim_whitespace(pc.fill_null(strings, "") if strings.null_count else strings)
 
 
 def joined(strings: Text) -> Text:
-    """The strings in one piece of memory, where picking among them is quick."""
+    """Put the strings in one piece of memory, where picking among them is quick."""
     if not isinstance(strings, pa.ChunkedArray):
         return strings
     return strings.chunk(0) if strings.num_chunks == 1 else strings.combine_chunks()
 
 
 def factorize(column: pd.Series) -> tuple[np.ndarray, Text]:
-    """For each row, an index into the distinct cells of `text(column)`, which are in order of appearance."""
+    """Give each row an index into the distinct cells of `text(column)`, which are in order of appearance."""
     raw = pa.array(column, from_pandas=True) if column.dtype.kind == "f" else as_strings(column)
     encoded = joined(pc.dictionary_encode(raw, null_encoding="encode"))
     codes, distinct = np.asarray(encoded.indices), joined(text(series(encoded.dictionary)))
@@ -124,11 +138,6 @@ def spoken(column: pd.Series, most: float = np.inf) -> Words:
     return Words(codes, [word(cell) for cell in spellings], spellings)
 
 
-def words(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """For each row, an index into a list of words."""
-    return spoken(column)[:2]
-
-
 def series(array: Any) -> pd.Series:
     return pd.Series(pd.arrays.ArrowExtensionArray(array))
 
@@ -137,10 +146,6 @@ def _floats(strings: Text) -> np.ndarray:
     strings = pc.ascii_trim_whitespace(strings)
     strings = pc.if_else(pc.is_in(strings, pa.array(["", "NA"])), None, strings)
     return np.asarray(pc.cast(pc.replace_substring(strings, ",", "."), pa.float64()))
-
-
-def _mask(flags: Text) -> np.ndarray | None:
-    return np.asarray(flags) if pc.any(flags).as_py() else None
 
 
 def numbers(column: pd.Series, sentinels: frozenset[str] = frozenset()) -> Numbers:
@@ -177,10 +182,88 @@ def _parse(column: pd.Series, sentinels: frozenset[str]) -> Numbers:
     digits = pc.replace_substring(pc.ascii_trim(pc.if_else(numeric, strings, None), "+ %"), ",", ".")
     answers = pa.array(TRUTH.values(), pa.float64()).take(pc.index_in(strings, pa.array(list(TRUTH))))
     truth = pc.and_not(pc.is_valid(answers), pc.or_(numeric, blank))
-    masks = (
-        _mask(pc.invert(pc.or_(pc.or_(numeric, truth), blank))),
-        _mask(pc.and_(numeric, pc.ends_with(strings, "%"))),
-        _mask(truth),
-    )
+    masks = (pc.invert(pc.or_(pc.or_(numeric, truth), blank)), pc.and_(numeric, pc.ends_with(strings, "%")), truth)
     values = np.asarray(pc.if_else(truth, answers, pc.cast(digits, pa.float64())))
-    return Numbers(values[codes], *(None if mask is None else mask[codes] for mask in masks))
+    return Numbers(values[codes], *(np.asarray(mask)[codes] if pc.any(mask).as_py() else None for mask in masks))
+
+
+def side_by_side(arrays: Sequence[Text], names: Sequence[str]) -> pd.DataFrame:
+    """Make a frame of Arrow's arrays, whose names may repeat."""
+    few = len(arrays) > BATCH and len(arrays) * len(arrays[0]) <= MOST_OBJECTS
+    if few and all(array.type == pa.string() for array in arrays):  # pandas is slow with a block for each column
+        flat = text(series(pa.concat_arrays(list(map(joined, arrays)))))
+        block = np.asarray(flat).reshape(len(arrays), len(arrays[0])).T
+        return pd.DataFrame(block, columns=_index(names), dtype=object, copy=False)
+    frame = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, arrays))), copy=False)
+    frame.columns = _index(names)
+    return frame
+
+
+def cut_into(strings: Text, names: Sequence[str]) -> pd.DataFrame:
+    """Undo `end_to_end`."""
+    strings, rows = joined(strings), len(strings) // len(names)
+    return side_by_side([strings.slice(k * rows, rows) for k in range(len(names))], names)
+
+
+def _index(names: Sequence[str]) -> pd.Index:
+    return pd.Index(np.array(names, object), dtype=np.dtype(object))  # quicker to look up than Arrow's strings
+
+
+def end_to_end(frame: pd.DataFrame) -> pd.Series:
+    """Make one column of all the cells, which is of text unless they have one NumPy type."""
+    dtype, *others = set(frame.dtypes)
+    if not others and isinstance(dtype, np.dtype):
+        return pd.Series(frame.to_numpy().ravel("F"), dtype=dtype)
+    return series(pa.concat_arrays([joined(as_strings(column)) for _, column in frame.items()]))
+
+
+def _batches(frame: pd.DataFrame, names: Sequence[str]) -> Iterator[pd.DataFrame]:
+    positions = frame.columns.get_indexer(_index(names))
+    return (frame.iloc[:, positions[start : start + BATCH]] for start in range(0, len(names), BATCH))
+
+
+def each_numbers(
+    frame: pd.DataFrame, names: Sequence[str], sentinels: frozenset[str], rows: int | None = None
+) -> Iterator[Numbers]:
+    """Read each column as numbers, or its first rows."""
+    frame = frame if rows is None or rows >= len(frame) else frame.iloc[:rows]
+    if len(frame) > SHORT:
+        step = 8 * pa.cpu_count()  # a few at a time, as each is a copy
+        for start in range(0, len(names), step):
+            few = [frame[name] for name in names[start : start + step]]
+            yield from each(lambda column: numbers(column, sentinels), few, len(frame))
+        return
+    for batch in _batches(frame, names):
+        kinds: dict[object, list[int]] = defaultdict(list)
+        for k, dtype in enumerate(batch.dtypes):  # a float32 must not go by way of text
+            kinds[dtype if dtype.kind in "biuf" else "text"].append(k)
+        parsed: dict[int, Numbers] = {}
+        for members in kinds.values():
+            part = batch.iloc[:, members]
+            if part.dtypes.iloc[0].kind in "iuf":
+                whole = numbers(pd.Series(part.to_numpy(float, na_value=np.nan).ravel("F")), sentinels)
+            else:
+                whole = numbers(end_to_end(part), sentinels)
+            masks = (_mask_pieces(mask, len(frame)) for mask in whole[1:])
+            parsed.update(zip(members, map(Numbers, whole.values.reshape(-1, len(frame)), *masks), strict=True))
+        yield from (parsed[k] for k in range(len(parsed)))
+
+
+def _mask_pieces(mask: np.ndarray | None, length: int) -> Iterable[np.ndarray | None]:
+    if mask is None:
+        return repeat(None)
+    rows = mask.reshape(-1, length)
+    return (row if holds else None for row, holds in zip(rows, np.ravel(rows.any(axis=1)), strict=True))
+
+
+def each_spoken(frame: pd.DataFrame, names: Sequence[str]) -> Iterator[Words]:
+    """Read each column as words, in any order. One of too many words, such as prose, has none."""
+    if len(frame) > SHORT:
+        yield from each(lambda column: spoken(column, MOST_CLASSES), [frame[name] for name in names], len(frame))
+        return
+    for batch in _batches(frame, names):
+        whole = spoken(end_to_end(batch))
+        for codes in whole.codes.reshape(-1, len(frame)):
+            own = sorted(set(codes.tolist()))
+            words, spellings = ([texts[k] for k in own] for texts in whole[1:])
+            yield Words(np.asarray(np.searchsorted(own, codes)), words, spellings)

@@ -7,23 +7,23 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from jaxminimax.tables import cells, ids, predictions
-from jaxminimax.tables.cells import TRUTH, Words
-from jaxminimax.tables.columns import each_numbers, each_spoken
-from jaxminimax.tables.flags import Flags
-from jaxminimax.tables.meanings import is_usual
-from jaxminimax.tables.outcomes import Labels, blame, merge
-from jaxminimax.tables.reading import Reading
-from jaxminimax.tables.sheet import Sheet, TableError, check_size, counted, listed
+from jaxminimax.tables import cells, ids
+from jaxminimax.tables.cells import TRUTH, Words, each_numbers, each_spoken
+from jaxminimax.tables.outcomes import Outcomes, is_usual
+from jaxminimax.tables.predictions import Reading, check_name
+from jaxminimax.tables.sheet import Flags, Sheet, check_size, counted, listed
 
 BINARY = {*TRUTH, "-1"}
 WRAPPING = ".()[]*'\"`\0 "
 FEW = 20  # whole numbers up to this may be classes even if the experts seldom agree
 
 
-def read(sheet: Sheet, names: list[str], columns: list[Labels], seen: list[str], flags: Flags) -> Reading | None:
-    """The table as labels, or None if its experts name no classes. `seen` are the words among the outcomes."""
-    if flags.target is not None or flags.percent or _plainly_not_classes(columns, seen, flags):
+def read_classes(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags) -> Reading | None:
+    """Read the table as labels, or return None if its experts name no classes."""
+    seen = truth.seen
+    if flags.target is not None or flags.percent or (is_usual(seen) and truth.own and truth.own.says(seen).all()):
+        return None
+    if flags.loss is None and _are_numbers(seen) and not all(float(word).is_integer() for word in seen):
         return None
     found = _read_words(sheet, names, seen, flags)
     if found is None:
@@ -39,46 +39,52 @@ def read(sheet: Sheet, names: list[str], columns: list[Labels], seen: list[str],
         speakers = set(voters)
         voters = [name for name in used if name in speakers or (spoken[name].words and not used[name])]
     # Classes that only outcomes name come last, so that no answer changes an expert's label.
-    order = in_order(named) + in_order(set(seen) - named)
+    order = _in_order(named) + _in_order(set(seen) - named)
     classes = {word: k for k, word in enumerate(order)}
-    matrix = np.stack([_labels(spoken[name], classes, flags.sentinels) for name in voters])
-    known = {word: classes[word] for word in seen}
-    outcomes = merge(columns, lambda labels: labels.values(known), len(sheet.frame))
+    labels = classes | dict.fromkeys(flags.sentinels, -1)
+    matrix = np.stack([spoken[name].lookup(labels, -1, np.int32) for name in voters])
+    outcomes = truth.numbered(classes)
     if flags.loss != "zero-one" and not _look_like_classes(used, voters, seen, bool(left_out["numbers"])):
         return None
     if all(map(cells.is_number, order)) and flags.loss is None and not _numbers_are_classes(order, matrix, outcomes):
         return None
     if flags.loss != "zero-one":
-        _check_marks(sheet, {name: spoken[name] for name in voters}, columns, named, seen)
+        _check_marks(sheet, {name: spoken[name] for name in voters}, truth, named)
 
     for name in voters:
-        predictions.check_name(sheet, name, flags)
+        check_name(sheet, name, flags)
     own = {name: [name] for name in voters}
     for name in (name for name in used if name not in own):
         left_out["text" if used[name] or not spoken[name].words else "no predictions"].append(name)
-    class_names = spellings(order, [*(spoken[name] for name in voters), *(labels.spoken for labels in columns)])
-    notes = _notes(class_names, order, named, seen, outcomes)
+    first: dict[str, str] = {}  # each word as it was first written
+    for column in (*(spoken[name] for name in voters), *(column.spoken for column in truth.columns)):
+        first = dict(zip(column.words[::-1], column.spellings[::-1], strict=True)) | first
+    class_names = tuple(w if cells.is_number(w) else unicodedata.normalize("NFKC", first[w]) for w in order)
+
+    notes = [f"The experts name classes, of which there are {len(order):,}: {listed(class_names)}."]
+    if _are_numbers(order):
+        notes.append("If these numbers are quantities, pass --loss square, absolute or pinball.")
+    if unnamed := class_names[len(named) :]:
+        rounds = counted(int(np.sum(outcomes >= len(named))), "round")
+        mend = "check the spelling, or see --missing-outcome"
+        notes.append(f"No expert names {listed(unnamed)}, the outcome of {rounds}: {mend}.")
+    if (never := _in_order(named - set(seen))) and not np.isnan(outcomes).any():
+        shown = listed([class_names[classes[word]] for word in never])
+        notes.append(f"No outcome is {shown}: if that marks a gap, pass it as --missing-value.")
     if len(order) < 2:
         classes, class_names = classes | {"other": 1}, (*class_names, "other")
     experts = matrix if flags.loss in (None, "zero-one") else one_hot(sheet, matrix, len(class_names))
-    return Reading(experts, outcomes, own, flags.loss or "zero-one", classes, class_names, left_out, notes)
-
-
-def _plainly_not_classes(columns: list[Labels], seen: list[str], flags: Flags) -> bool:
-    """Whether the outcomes settle it: the table's own are all there and binary, or some are fractions."""
-    if seen and is_usual(seen):
-        return columns[0].rounds is None and bool(columns[0].says(seen).all())
-    return flags.loss is None and _are_numbers(seen) and not all(float(word).is_integer() for word in seen)
+    return Reading(experts, outcomes, own, flags.loss or "zero-one", left_out, notes, classes, class_names)
 
 
 def _read_words(
     sheet: Sheet, names: list[str], seen: list[str], flags: Flags
 ) -> tuple[dict[str, Words], dict[str, list[str]]] | None:
-    """The columns that may hold classes, and the others by the reason. None once the table proves to be binary."""
+    """Read the columns that may hold classes, and list the others. Return None once the table proves binary."""
     left_out: dict[str, list[str]] = {"numbers": [], "ids or dates": [], "text": [], "no predictions": []}
     open_question, rest, plain = is_usual(seen) and flags.loss != "zero-one", [], 0
     for name, start in zip(names, each_numbers(sheet.frame, names, flags.sentinels, cells.PROBE), strict=True):
-        fractions = start.unreadable is None and (start.percent is not None or cells.fractional(start.values).any())
+        fractions = start.unreadable is None and start.has_fractions
         # Under --loss zero-one an answer may be 12.5, but chances are still no classes.
         if fractions and (flags.loss != "zero-one" or start.percent is not None or np.nanmax(start.values) <= 1):
             if open_question:
@@ -98,7 +104,7 @@ def _read_words(
 
 
 def _voters(spoken: Mapping[str, Words], used: Mapping[str, set[str]], seen: Collection[str]) -> list[str]:
-    """The columns that use the outcomes' words or most other columns', as prose and ids do not."""
+    """Find the columns that use the outcomes' words or most other columns', as prose and ids do not."""
     counts = Counter(word for words in used.values() for word in words)
     enough = max(2, max(counts.values(), default=0) / 2)
     common = {*seen, *(word for word, count in counts.items() if count >= enough)}
@@ -155,71 +161,29 @@ def _numbers_are_classes(order: list[str], matrix: np.ndarray, outcomes: np.ndar
     return bool(values.max() <= FEW or (len(values) > 1 and 4 * int(same) >= max(int(both), 1)))
 
 
-def _check_marks(
-    sheet: Sheet, spoken: Mapping[str, Words], columns: list[Labels], named: set[str], seen: list[str]
-) -> None:
+def _check_marks(sheet: Sheet, spoken: Mapping[str, Words], truth: Outcomes, named: set[str]) -> None:
     """Refuse what is unlikely to be a class: -1 among numbers, a "?" that no expert says, or "B." beside "B"."""
-
-    def problem(flag: str, word: str) -> str:
-        return f"may mark a gap: pass {flag} {shlex.quote(word)} if so, or --loss zero-one if it is a class"
-
-    for word in seen:
-        if word not in named and (word == "-1" or not any(map(str.isalnum, word))):
-            raise blame(columns, word, problem("--missing-outcome", word))
-    if "-1" in named and not any(word.startswith("-") for word in named - {"-1"}):
-        raise _blame(sheet, spoken, "-1", problem("--missing-value", "-1"))
-    for word in sorted({*named, *seen}):
-        plain = cells.word(word.strip(WRAPPING))
-        if plain != word and (plain in named or plain in seen):
-            twin = f"looks like the class {plain!r}: write them alike, or pass --loss zero-one if they differ"
-            raise _blame(sheet, spoken, word, twin) if word in named else blame(columns, word, twin)
+    words, problems = {*named, *truth.seen}, {}
+    marks = [word for word in truth.seen if word not in named and (word == "-1" or not any(map(str.isalnum, word)))]
+    for word in marks + ["-1"] * ({word for word in named if word.startswith("-")} == {"-1"}):
+        flag = f"--missing-{'value' if word in named else 'outcome'} {shlex.quote(word)}"
+        problems[word] = f"may mark a gap: pass {flag} if so, or --loss zero-one if it is a class"
+    for word in sorted(words - set(problems)):
+        if (plain := cells.word(word.strip(WRAPPING))) != word and plain in words:
+            problems[word] = f"looks like the class {plain!r}: write them alike, or pass --loss zero-one if they differ"
+    for word, problem in problems.items():
+        for name in (name for name in spoken if word in named and word in spoken[name].words):
+            raise sheet.error(spoken[name].lookup({word: True}, False), name, problem)
+        raise truth.error(word, problem)
 
 
-def _blame(sheet: Sheet, spoken: Mapping[str, Words], word: str, problem: str) -> TableError:
-    name, column = next(pair for pair in spoken.items() if word in pair[1].words)
-    return sheet.error(column.codes == column.words.index(word), name, problem)
-
-
-def _labels(column: Words, classes: Mapping[str, int], sentinels: frozenset[str]) -> np.ndarray:
-    return np.array([-1 if word in sentinels else classes.get(word, -1) for word in column.words], np.int32)[
-        column.codes
-    ]
-
-
-def _notes(
-    names: tuple[str, ...], order: list[str], named: set[str], seen: list[str], outcomes: np.ndarray
-) -> list[str]:
-    notes = [f"The experts name classes, of which there are {len(names):,}: {listed(names)}."]
-    if _are_numbers(order):
-        notes.append("If these numbers are quantities, pass --loss square, absolute or pinball.")
-    if len(named) < len(order):
-        notes.append(
-            f"No expert names {listed(names[len(named) :])}, the outcome of "
-            f"{counted(int(np.sum(outcomes >= len(named))), 'round')}: check the spelling, or see --missing-outcome."
-        )
-    known = set(seen)
-    never = [name for name, word in zip(names, order, strict=True) if word not in known]
-    if never and not np.isnan(outcomes).any():
-        notes.append(f"No outcome is {listed(never)}: if that marks a gap, pass it as --missing-value.")
-    return notes
-
-
-def in_order(words: Iterable[str]) -> list[str]:
-    """Numbers by their size, and then words by the alphabet."""
+def _in_order(words: Iterable[str]) -> list[str]:
+    """Sort numbers by their size, and then words by the alphabet."""
     return sorted(words, key=lambda word: (0, float(word), "") if cells.is_number(word) else (1, 0, word))
 
 
-def spellings(order: list[str], columns: Iterable[Words]) -> tuple[str, ...]:
-    """Each class as it was first written."""
-    first: dict[str, str] = {}
-    for column in columns:
-        for word, spelling in zip(column.words, column.spellings, strict=True):
-            first.setdefault(word, word if cells.is_number(word) else unicodedata.normalize("NFKC", spelling))
-    return tuple(first[word] for word in order)
-
-
 def one_hot(sheet: Sheet, labels: np.ndarray, count: int) -> np.ndarray:
-    """(N, T) labels as (N, T, K) chances, in which a gap is NaN."""
+    """Turn (N, T) labels into (N, T, K) chances, in which a gap is NaN."""
     check_size(f"{sheet.label}, with a chance for each of {count:,} classes,", labels.size * count)
     chances = (labels[..., None] == np.arange(count)).astype(float)
     chances[labels < 0] = np.nan

@@ -1,4 +1,4 @@
-"""Columns that name the rounds."""
+"""Find the columns that name the rounds, and match the rows of a second file to them."""
 
 import functools
 import re
@@ -10,8 +10,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from jaxminimax.tables import cells
-from jaxminimax.tables.sheet import Sheet, TableError, as_list, is_unnamed, listed
-from jaxminimax.tables.table import row_numbers
+from jaxminimax.tables.sheet import Sheet, TableError, as_list, counted, is_unnamed, listed, row_numbers
 
 ID_NAME = r"(?i:(.*[ _.-])?(id|uid|uuid|idx|key)|id[ _.-].*|qid)|.*[a-z](Id|ID)"
 ROUND_NAME = r"#|no\.?|index|row([ _]?number)?|round|item|task|question|example|sample|name"
@@ -28,12 +27,7 @@ def holds_predictions(column: pd.Series) -> bool:
 
 def counts_rows(values: np.ndarray) -> bool:
     """Whether the values run 0, 1, 2, ... or 1, 2, 3, ..."""
-    return (
-        len(values) > 2
-        and values[0] in (0, 1)
-        and values[2] == values[0] + 2
-        and np.array_equal(values, values[0] + np.arange(len(values)))
-    )
+    return list(values[:3]) in ([0, 1, 2], [1, 2, 3]) and bool((np.diff(values) == 1).all())
 
 
 def named_as_id(name: str) -> bool:
@@ -46,23 +40,21 @@ def is_id(name: str, column: pd.Series) -> bool:
         return True
     if not named_as_id(name):
         return False
-    if len(column) <= 2 and set(cells.words(column)[1]) <= {"0", "1"}:
+    if len(column) <= 2 and set(cells.spoken(column).words) <= {"0", "1"}:
         return bool(re.fullmatch(r"(?i)id|index|row|round", name))
     parsed = cells.numbers(column.iloc[: cells.PROBE])
     fractions = cells.fractional(parsed.values) & (parsed.values <= (1 if parsed.percent is None else 100))
     return not holds_predictions(column) and not (parsed.unreadable is not None and fractions.any())
 
 
-def _short_names(column: pd.Series) -> bool:
-    """Whether the column starts with cells that could be ids: no predictions, no measurements and no prose."""
-    start = column.iloc[: cells.PROBE]
-    if holds_predictions(start) or cells.fractional(cells.numbers(start).values).any():
-        return False
-    return all(len(cell) <= 80 and cell.count(" ") < 3 for cell in cells.text(start).to_pylist())
+def _are_short(start: pd.Series) -> bool:
+    """Whether the cells could be ids: no predictions, no measurements and no prose."""
+    numbers = holds_predictions(start) or cells.fractional(cells.numbers(start).values).any()
+    return not numbers and all(len(cell) <= 80 and cell.count(" ") < 3 for cell in cells.text(start).to_pylist())
 
 
 def candidates(sheet: Sheet, exclude: Collection[str]) -> list[str]:
-    """The columns that may be the rounds' ids, the likeliest first."""
+    """List the columns that may be the rounds' ids, the likeliest first."""
     if sheet.key is not None:
         return [sheet.key]
     ranked = []
@@ -70,7 +62,7 @@ def candidates(sheet: Sheet, exclude: Collection[str]) -> list[str]:
         if name in exclude or not (position == 0 or named_as_id(name) or name in sheet.aside):
             continue
         column = sheet.frame[name]
-        if is_id(name, column) or (position == 0 and (name in sheet.aside or _short_names(column))):
+        if is_id(name, column) or (position == 0 and (name in sheet.aside or _are_short(column.iloc[: cells.PROBE]))):
             # An index may have been renumbered, and is a poor key beside a real id.
             ranked.append((not re.fullmatch(ID_NAME, name), is_unnamed(name) or name == "index", position, name))
     return [name for *_, name in sorted(ranked)]
@@ -92,8 +84,14 @@ def is_key(strings: cells.Text) -> bool:
     return len(pc.unique(strings)) == len(strings)
 
 
+def _no_ids(strings: cells.Text) -> np.ndarray:
+    """Mark the rows that are blank or repeat an earlier one."""
+    labels = pd.Index(strings.to_pylist())
+    return labels.duplicated() | (labels == "")
+
+
 def numbering(sheet: Sheet) -> pd.Series:
-    """Row numbers, under a name that the table does not use."""
+    """Number the rows, under a name that the table does not use."""
     name = "row"
     while sheet.find(name):
         name += " number"
@@ -101,15 +99,17 @@ def numbering(sheet: Sheet) -> pd.Series:
 
 
 def keyed(sheet: Sheet, given: str | Sequence[str] | None) -> Sheet:
-    """The sheet with the ids that --id names. An unnamed first column answers to any name, and to none."""
+    """Settle on the ids that --id names. An unnamed first column answers to any name, and to none."""
+    first = sheet.names[0]
+    if cells.word(sheet.frame[first].iloc[-1]).rstrip(":") in SUMMARIES:  # it would pass for a round
+        raise sheet.error(len(sheet.frame) - 1, first, "looks like a summary and no round: delete or rename the row")
     if given is None:
         return sheet
     parts = given.split(",") if isinstance(given, str) and not sheet.find(given) else list(map(str, as_list(given)))
     if len(parts) not in (1, 2):
         raise TableError(f"--id got {listed(parts)}: give the table's column, then the outcomes' if it differs.")
     sheet = with_key(sheet, parts[0])
-    labels = pd.Index(cells.text(sheet.frame[sheet.key]).to_pylist())
-    if (bad := labels.duplicated() | (labels == "")).any():
+    if (bad := _no_ids(sheet.text(str(sheet.key)))).any():
         mend = "give each row one of its own, or join columns that together are one, as --id A+B"
         raise sheet.error(bad, str(sheet.key), f"is no id: {mend}")
     return replace(sheet, foreign_key=parts[-1])
@@ -123,12 +123,8 @@ def with_key(sheet: Sheet, name: str) -> Sheet:
 
 
 def ids_and_details(sheet: Sheet, used: set[str], empty: list[str]) -> tuple[pd.Series, pd.DataFrame]:
-    """The rounds' ids, and the other columns that are neither `used` nor `empty`."""
-
-    @functools.cache
-    def text(name: str) -> cells.Text:
-        return cells.text(sheet.frame[name])
-
+    """Return the rounds' ids, and the other columns that are neither `used` nor `empty`."""
+    text = functools.cache(sheet.text)
     key = next((name for name in candidates(sheet, used) if is_key(text(name))), None)
 
     def shown(name: str) -> pd.Series:
@@ -142,8 +138,83 @@ def ids_and_details(sheet: Sheet, used: set[str], empty: list[str]) -> tuple[pd.
     return shown(key) if key else numbering(sheet), details
 
 
-def check_no_summary(sheet: Sheet) -> None:
-    """A row of means under the table would pass for a round."""
-    first = sheet.names[0]
-    if cells.word(sheet.frame[first].iloc[-1]).rstrip(":") in SUMMARIES:
-        raise sheet.error(len(sheet.frame) - 1, first, "looks like a summary and no round: delete or rename the row")
+def with_foreign_key(sheet: Sheet, other: Sheet) -> Sheet:
+    """Find the column of a file of outcomes that answers to the table's settled ids."""
+    if sheet.key is None:
+        return other
+    for name in filter(None, (sheet.foreign_key, sheet.key)):
+        if other.find(name) or all(map(other.find, name.split("+"))):
+            return with_key(other, name)
+    return other if sheet.foreign_key is None else with_key(other, sheet.foreign_key)
+
+
+def join(sheet: Sheet, other: Sheet, outcome: str) -> tuple[Sheet, np.ndarray, str]:
+    """Return the useful rows of `other`, the row of `sheet` for each (-1 without an id), and how they matched."""
+    if sheet.key and other.key:
+        return _joined(sheet, sheet.frame[sheet.key], other, other.key)
+    ours, theirs = candidates(sheet, [outcome]), candidates(other, [outcome])
+    shared = [(sheet.frame[name], found) for name in ours if (found := other.find(name))]
+    numbers = numbering(sheet)
+    if found := other.find(str(numbers.name)):
+        shared.append((numbers, found))
+    elif ours and theirs and not other.find(ours[0]) and not sheet.find(theirs[0]) and not is_unnamed(theirs[0]):
+        raise TableError(
+            f"{sheet.label} has its ids in {ours[0]!r} and {other.label} in {theirs[0]!r}: pass --id "
+            f"{ours[0] + ',' + theirs[0]!r} to join on them, or delete the second to match the rows in order."
+        )
+    for column, name in shared:
+        if is_key(cells.text(column)):
+            return _joined(sheet, column, other, name)
+
+    rounds, given = len(sheet.frame), len(other.frame)
+    for column, name in shared:
+        if cells.text(column).to_pylist() != other.text(name).to_pylist():
+            bad = _no_ids(cells.text(column))
+            raise sheet.error(bad, str(column.name), "cannot be joined on: give each row an id of its own")
+    if given != rounds:
+        mend = f"add a column {listed([*ours[:1], str(numbers.name)]).replace(', ', ' or ')}, or write NA for each gap"
+        if given == sheet.frame.shape[1]:
+            mend = "pass --transpose if the experts are in rows"
+        raise TableError(f"{other.label} has {counted(given, 'row')} for {counted(rounds, 'round')}: {mend}.")
+    for name in theirs:
+        values = cells.numbers(other.frame[name]).values
+        if not sheet.find(name) and counts_rows(np.sort(values)) and not counts_rows(values):
+            raise TableError(
+                f"{other.label} is not in the order of its column {name!r}, which {sheet.label} lacks: sort it, "
+                f"or number the rounds from 1 in a column {numbers.name!r}."
+            )
+    return other, np.arange(rounds), "matched row by row"
+
+
+def _respelled(ids: cells.Text) -> cells.Text:
+    """Undo what programs do to an id: 007 and 7.0 are 7, and a date at midnight is that date."""
+    ids = pc.replace_substring_regex(ids, r"^0*([0-9]+)(\.0+)?$", r"\1")
+    ids = pc.replace_substring_regex(ids, r"^(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(\.0+)?", r"\1 \2")
+    return pc.replace_substring_regex(ids, r" 00:00:00$", "")
+
+
+def locate(ours: cells.Text, theirs: cells.Text) -> np.ndarray:
+    """Find the position of each of their ids among ours, or -1."""
+    rows = pc.index_in(theirs, ours)
+    if rows.null_count:
+        plain = _respelled(ours)
+        if len(pc.unique(plain)) == len(plain):
+            rows = pc.index_in(_respelled(theirs), plain)
+    return np.asarray(pc.fill_null(rows, -1))
+
+
+def _joined(sheet: Sheet, column: pd.Series, other: Sheet, name: str) -> tuple[Sheet, np.ndarray, str]:
+    theirs = other.text(name)
+    rows = locate(cells.text(column), theirs)
+    unknown = (rows < 0) & np.asarray(pc.not_equal(theirs, ""))
+    if not unknown.any():
+        return other, rows, f"joined on {name!r}"
+    # While a round lacks its row, an unknown id may be that round's, misspelled. Row numbers allow no more rounds.
+    found, numbered = len(np.unique(rows[rows >= 0])), not sheet.find(str(column.name))
+    if numbered or not found or (found < len(column) and sheet.foreign_key is None):
+        skip = "" if numbered or not found else f", or pass --id {column.name!r} to leave such rows out"
+        raise other.error(unknown, name, f"is no round of {sheet.label}: write the id as it stands there{skip}")
+    unused = theirs.filter(unknown).to_pylist()
+    note = f"Left unused {counted(len(unused), 'row')} of {other.label}, which the table lacks: {listed(unused, 4)}."
+    kept = np.flatnonzero(~unknown)
+    return replace(other.rows(kept), notes=[*other.notes, note]), rows[kept], f"joined on {name!r}"

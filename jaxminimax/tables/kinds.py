@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
-from jaxminimax.tables import Table, cells
+from jaxminimax.tables import cells
 from jaxminimax.tables.cells import TRUTH
+from jaxminimax.tables.table import Table
 
 
 def has_classes(table: Table) -> bool:

@@ -1,23 +1,26 @@
-"""Find the outcomes, in the table or in a second file."""
+"""Find the outcomes, in the table or in other files, and say which of their words is 1."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+import shlex
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from jaxminimax.tables import cells, ids, joins
-from jaxminimax.tables.binary import has_index
-from jaxminimax.tables.sheet import OUTCOME_NAMES, Sheet, TableError, is_unnamed, listed
+from jaxminimax.tables import cells, ids
+from jaxminimax.tables.cells import TRUTH
+from jaxminimax.tables.formats import has_index
+from jaxminimax.tables.sheet import OUTCOME_NAMES, Flags, Sheet, TableError, is_unnamed, listed
 from jaxminimax.tables.sources import Source, load, paths
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".xlsx", ".parquet", ".npy", ".npz", ".jsonl")
+PAIRS = ({"0", "1"}, {"-1", "1"}, {"false", "true"}, {"no", "yes"}, {"n", "y"})
 
 
 @dataclass
-class Labels:
+class Column:
     """One column of outcomes."""
 
     sheet: Sheet
@@ -32,58 +35,97 @@ class Labels:
     def spoken(self) -> cells.Words:
         return cells.spoken(self.sheet.frame[self.name])
 
-    @property
-    def words(self) -> list[str]:
-        return self.spoken.words
-
-    def values(self, classes: Mapping[str, int]) -> np.ndarray:
-        """The number of each row's class, and NaN for any other word."""
-        return np.array([classes.get(word, np.nan) for word in self.words], float)[self.spoken.codes]
-
     def says(self, words: Collection[str]) -> np.ndarray:
-        return np.array([word in words for word in self.words])[self.spoken.codes]
+        return self.spoken.lookup(dict.fromkeys(words, True), False)
 
 
-def find_column(sheet: Sheet, outcome: str | None, ignored: Collection[str] = ()) -> str | None:
-    """The column that --outcome names, or else the one with a usual name."""
-    if outcome is not None:
-        return sheet.find(outcome)
-    found = [name for name in sheet.names if name.lower() in OUTCOME_NAMES and name not in ignored]
-    if len(found) > 1:
-        raise TableError(
-            f"{sheet.label} has several columns that may be the outcome, {listed(found)}: choose with --outcome COLUMN."
-        )
-    return found[0] if found else None
+@dataclass
+class Outcomes:
+    """The columns of outcomes, the table's own first, and notes on where they were found."""
+
+    columns: list[Column]
+    rounds: int
+    flags: Flags
+    notes: list[str]
+
+    @property
+    def own(self) -> Column | None:
+        return next((column for column in self.columns if column.rounds is None), None)
+
+    @cached_property
+    def seen(self) -> list[str]:
+        """The classes that occur. Without --missing-outcome, --missing-value holds here, unless they look binary."""
+        seen = list(dict.fromkeys(word for column in self.columns for word in column.spoken.words if word))
+        # The first few answers in another file may all be 0.
+        answers = set(seen) <= {"0", "1"} and not (self.own and any(self.own.spoken.words))
+        if self.flags.missing_outcome or not (set(seen) in PAIRS or answers):
+            return [word for word in seen if word not in self.flags.outcome_sentinels]
+        if "-1" in self.flags.sentinels and "-1" in seen and self.flags.positive is None:
+            mend = "pass --positive 1 if it is a class, or else --missing-outcome -1"
+            raise self.error("-1", f"may be a class here or a missing outcome: {mend}")
+        return seen
+
+    def error(self, word: str, problem: str) -> TableError:
+        """Blame the first outcome that is this word."""
+        column = next(column for column in self.columns if word in column.spoken.words)
+        return column.sheet.error(column.says({word}), column.name, problem)
+
+    def merged(self, read: Callable[[Column], np.ndarray]) -> np.ndarray:
+        """Read the outcome of each round. Where two cells speak of one round, they must agree."""
+        outcomes = np.array(read(self.own), float) if self.own else np.full(self.rounds, np.nan)
+        for column in self.columns:
+            if column.rounds is None:
+                continue
+            values = read(column)
+            rows = np.flatnonzero(~np.isnan(values))
+            fresh = rows[np.isnan(outcomes[column.rounds[rows]])][::-1]  # reversed, so that the first one stays
+            outcomes[column.rounds[fresh]] = values[fresh]
+            if len(clashes := rows[outcomes[column.rounds[rows]] != values[rows]]):
+                problem = "contradicts an earlier outcome of the same round: make them agree"
+                raise column.sheet.error(int(clashes[0]), column.name, problem)
+        return outcomes
+
+    def numbered(self, classes: Mapping[str, int]) -> np.ndarray:
+        """Give each round the number of its class, and NaN if it has no outcome."""
+        known = {word: classes[word] for word in self.seen}
+        return self.merged(lambda column: column.spoken.lookup(known, np.nan))
+
+    def bits(self) -> dict[str, int]:
+        """Give each word among the outcomes its 0 or 1."""
+        seen, positive = self.seen, self.flags.target
+        if positive is not None and (positive in TRUTH or cells.is_value(positive) or not is_usual(seen)):
+            if "1" in seen and positive not in TRUTH and not cells.is_value(positive):
+                raise self.error("1", f"stands among words, and may mean {positive!r}: write the class in words")
+            return {word: int(is_positive(word, positive)) for word in seen}
+        if is_usual(seen):
+            return {word: TRUTH.get(word, 0) for word in seen}
+
+        odd = next((word for word in seen if word not in TRUTH and word != "-1"), "-1")
+        shown, mends = listed(sorted(seen), 6), []
+        numbers = [word for word in seen if cells.is_number(word.removesuffix("%").strip())]
+        if all(word in TRUTH for word in seen if word != odd) and (len(seen) > 2 or odd == "-1"):
+            mends.append(f"--missing-outcome {shlex.quote(odd)} if it marks an unknown outcome")
+        if 2 * len(numbers) > len(seen):
+            mends.append("--loss square, absolute or pinball if the outcomes are real numbers")
+        if len(seen) <= 2 and odd != "-1":
+            mend = ", or pass ".join([f"say which of {shown} counts as 1 with --positive VALUE", *mends])
+            raise self.error(odd, f"is not 0 or 1: {mend}")
+        if all(word.lstrip("-").isdigit() for word in numbers):
+            mends += ["--loss zero-one if the experts name classes", "--positive VALUE for one class against the rest"]
+        raise self.error(odd, f"is not binary, but one of {len(seen):,} values ({shown}): pass {', or '.join(mends)}")
 
 
-def second_column(other: Sheet, outcome: str | None, ignored: Collection[str]) -> str:
-    """The outcome column of a second file, where it may also be the only one beside the ids."""
-    found = find_column(other, outcome, ignored) or find_column(other, None, ignored)
-    rest = [name for name in other.names if not ids.named_as_id(name) and name not in {*other.aside, other.key}]
-    if not rest[1:] and not found and (rest or is_unnamed(other.names[-1])):
-        return (rest or other.names)[-1]
-    if not found:
-        raise TableError(
-            f"{other.label} has no outcome column: choose among {listed(other.names)} with --outcome COLUMN."
-        )
-    return found
+def is_usual(words: Iterable[str]) -> bool:
+    """Whether these words are 0 and 1 without being told so."""
+    return set(words) <= set(TRUTH) or set(words) <= {"-1", "1"}
 
 
-def no_column(sheet: Sheet) -> TableError:
-    first = cells.text(sheet.frame.iloc[:10_000, 0]).to_pylist()
-    if rows := [cell for cell in first if cell.lower() in OUTCOME_NAMES and len(cell) > 1]:
-        return TableError(
-            f"{sheet.label} has a row {rows[0]!r} but no such column: pass --transpose if the experts are in "
-            "rows, or else --outcome COLUMN."
-        )
-    return TableError(
-        f"{sheet.label} has no column named {', '.join(OUTCOME_NAMES[:-1])} or {OUTCOME_NAMES[-1]}: choose among "
-        f"{listed(sheet.names, 6)} with --outcome COLUMN, or pass --outcomes FILE, or --unlabelled if there are none."
-    )
+def is_positive(word: str, positive: str) -> bool:
+    return TRUTH.get(word, word) == TRUTH.get(positive, positive)
 
 
 def several(outcomes: Source | None) -> list[Source]:
-    """The sources in `outcomes`. A list is one column of outcomes, unless it holds paths or frames."""
+    """List the sources in `outcomes`. A list is one column of outcomes, unless it holds paths or frames."""
 
     def is_source(item: object) -> bool:
         if not isinstance(item, str):
@@ -98,60 +140,50 @@ def several(outcomes: Source | None) -> list[Source]:
     return [] if outcomes is None else [outcomes]
 
 
-def _load_outcomes(source: Source, outcomes: Source) -> Sheet:
-    if isinstance(source, pd.DataFrame) and isinstance(outcomes, pd.Series):
-        if has_index(source) != has_index(outcomes):
-            raise TableError(
-                "only one of the table and its outcomes has an index: give both one, or pass outcomes.to_numpy()."
-            )
+def gather(files: list[Source], sheet: Sheet, sources: list[Source], flags: Flags, ignored: set[str]) -> Outcomes:
+    """Find the table's own outcomes, and join those of other sources to its rounds."""
+    if paths(*files, *sources).count("-") > 1:
+        raise TableError("standard input cannot be both the table and --outcomes: give a file for one of them.")
+    others, given = [_load(files[0], source) for source in sources], flags.outcome
+    name = sheet.find_outcome(given, ignored)
+    if given is not None and not any(other.find(given) for other in others):
+        name = (others[0] if others and not name else sheet).need(given, "--outcome")
+    columns, notes = [], []
+    for other in others:
+        other = ids.with_foreign_key(sheet, other)
+        second = other.find_outcome(given, ignored) or other.find_outcome(None, ignored) or _only_column(other)
+        if name is None and given is None and not second.isdigit() and sheet.find(second) not in ignored:
+            name = sheet.find(second)
+        other, rounds, how = ids.join(sheet, other, second)
+        columns.append(Column(other, second, rounds))
+        notes += [*other.notes, f"Took outcomes from column {second!r} of {other.label}, {how}."]
+    if name:
+        columns, notes = [Column(sheet, name), *columns], [f"The outcome is column {name!r}.", *notes]
+    if columns or flags.unlabelled:
+        return Outcomes(columns, len(sheet.frame), flags, notes)
+
+    first = cells.text(sheet.frame.iloc[:10_000, 0]).to_pylist()
+    if rows := [cell for cell in first if cell.lower() in OUTCOME_NAMES and len(cell) > 1]:
+        mend = "pass --transpose if the experts are in rows, or else --outcome COLUMN"
+        raise TableError(f"{sheet.label} has a row {rows[0]!r} but no such column: {mend}.")
+    raise TableError(
+        f"{sheet.label} has no column named {', '.join(OUTCOME_NAMES[:-1])} or {OUTCOME_NAMES[-1]}: choose among "
+        f"{listed(sheet.names, 6)} with --outcome COLUMN, or pass --outcomes FILE, or --unlabelled if there are none."
+    )
+
+
+def _load(table: Source, outcomes: Source) -> Sheet:
+    if isinstance(table, pd.DataFrame) and isinstance(outcomes, pd.Series):
+        if has_index(table) != has_index(outcomes):
+            mend = "give both one, or pass outcomes.to_numpy()"
+            raise TableError(f"only one of the table and its outcomes has an index: {mend}.")
         outcomes = outcomes.rename("outcome") if outcomes.name is None else outcomes
     return load(outcomes, role="outcomes")
 
 
-def gather(
-    files: list[Source], sheet: Sheet, outcomes: list[Source], outcome: str | None, ignored: Collection[str]
-) -> tuple[list[Labels], list[str]]:
-    """The table's own outcomes, those of other files, which add to them, and notes on where they were found."""
-    if paths(*files, *outcomes).count("-") > 1:
-        raise TableError("standard input cannot be both the table and --outcomes: give a file for one of them.")
-    others = [_load_outcomes(files[0], source) for source in outcomes]
-    name = find_column(sheet, outcome, ignored)
-    if outcome is not None and not any(other.find(outcome) for other in others):
-        name = (others[0] if others and not name else sheet).need(outcome, "--outcome")
-    columns, notes = [], []
-    for other in others:
-        second = second_column(joins.with_foreign_key(sheet, other), outcome, ignored)
-        if name is None and outcome is None and not second.isdigit() and sheet.find(second) not in ignored:
-            name = sheet.find(second)
-        other, rounds, how = joins.join(sheet, other, second)
-        columns.append(Labels(other, second, rounds))
-        notes += [*other.notes, f"Took outcomes from column {second!r} of {other.label}, {how}."]
-    if name:
-        return [Labels(sheet, name), *columns], [*sheet.notes, f"The outcome is column {name!r}.", *notes]
-    return columns, sheet.notes + notes
-
-
-def blame(columns: list[Labels], word: str, problem: str) -> TableError:
-    """Point to the first outcome that is this word."""
-    labels = next(labels for labels in columns if word in labels.words)
-    return labels.sheet.error(labels.says({word}), labels.name, problem)
-
-
-def merge(columns: list[Labels], read: Callable[[Labels], np.ndarray], rounds: int) -> np.ndarray:
-    """The outcome of each round, the table's own first. Where two cells speak of one round, they must agree."""
-    outcomes = np.full(rounds, np.nan)
-    for labels in columns:
-        values = read(labels)
-        if labels.rounds is None:
-            outcomes = np.array(values)
-            continue
-        rows = np.flatnonzero(~np.isnan(values))
-        fresh = rows[np.isnan(outcomes[labels.rounds[rows]])][::-1]  # reversed, so that the first one stays
-        outcomes[labels.rounds[fresh]] = values[fresh]
-        if len(clashes := rows[outcomes[labels.rounds[rows]] != values[rows]]):
-            raise labels.sheet.error(
-                int(clashes[0]),
-                labels.name,
-                "contradicts an earlier outcome of the same round: make them agree",
-            )
-    return outcomes
+def _only_column(other: Sheet) -> str:
+    """Find the one column of a file of outcomes that holds no ids."""
+    rest = [name for name in other.names if not ids.named_as_id(name) and name not in {*other.aside, other.key}]
+    if not rest[1:] and (rest or is_unnamed(other.names[-1])):
+        return (rest or other.names)[-1]
+    raise TableError(f"{other.label} has no outcome column: choose among {listed(other.names)} with --outcome COLUMN.")

@@ -1,47 +1,74 @@
-"""Tell the experts from the other columns, and read their numbers."""
+"""Tell the experts from the other columns and read their numbers, which may be any real numbers."""
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
 
 from jaxminimax.tables import cells, ids
-from jaxminimax.tables.columns import each_numbers
-from jaxminimax.tables.flags import REAL_LOSSES, Flags
-from jaxminimax.tables.sheet import Sheet, TableError, counted, listed
+from jaxminimax.tables.outcomes import Column, Outcomes
+from jaxminimax.tables.sheet import Flags, Sheet, TableError, listed
 
-ROUNDING = 1e-4
 BOOKKEEPING = ("fold", "split", "weight")  # they can lie in [0, 1] too
+LARGEST = 1e18  # the square of a difference then fits float32
+SPACES = " \u00a0\u202f\u2009'’"  # which may separate thousands
+LEAD = r"^[-+−]?[1-9]\d{0,2}"
+MARKED = rf"^\s*[-+−]?\d*(,|[{SPACES}]\d|\.\d+[.,])[\d.,{SPACES}]*$"
+
+
+@dataclass
+class Reading:
+    """The arrays of a `Table`, before any gap is filled in."""
+
+    experts: np.ndarray
+    outcomes: np.ndarray
+    columns: Mapping[str, list[str]]  # for each expert, those that its predictions came from
+    loss: str | None
+    left_out: Mapping[str, list[str]]  # the columns that turned out to be no experts, by the reason
+    notes: list[str]
+    classes: Mapping[str, int] = field(default_factory=dict)
+    class_names: tuple[str, ...] = ()
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether the experts give the chance of a 1."""
+        return self.experts.ndim == 2 and self.experts.dtype.kind == "f" and bool(self.class_names)
+
+    def named(self, mask: np.ndarray | np.bool_) -> list[str]:
+        return [name for name, chosen in zip(self.columns, np.ravel(mask), strict=True) if chosen]
 
 
 def collect(
     sheet: Sheet, names: Sequence[str], votes: Mapping[str, np.ndarray], flags: Flags
 ) -> tuple[np.ndarray, list[str], dict[str, list[str]]]:
-    """The experts' rows and names, and the other columns by why they are left out. --experts rules out guessing."""
+    """Return the experts' rows and names, and why each other column is left out. --experts rules out guessing."""
     matrix = np.empty((len(names), len(sheet.frame)))
-
-    experts: list[str] = []
     left_out: dict[str, list[str]] = defaultdict(list)
-    numbers = each_numbers(sheet.frame, [name for name in names if name not in votes], flags.sentinels)
+    experts: list[str] = []
+    numbers = cells.each_numbers(sheet.frame, [name for name in names if name not in votes], flags.sentinels)
     for name in names:
         parsed = cells.Numbers(votes[name]) if name in votes else next(numbers)
         reason = _why_no_expert(sheet, name, parsed, flags)
         if reason is None:
-            matrix[len(experts)] = parsed.values if name in votes else shares(sheet, name, parsed, flags.percent)
+            matrix[len(experts)] = parsed.values if name in votes else _shares(sheet, name, parsed, flags.percent)
         (left_out[reason] if reason else experts).append(name)
     if not experts:
         mend = "give numbers in [0, 1], or pass --positive VALUE if the experts name classes"
-        raise TableError(
-            f"{sheet.label} has no column of predictions among {listed(sheet.names)}: "
-            f"{'give each expert a column of numbers' if flags.loss in REAL_LOSSES else mend}."
-        )
+        mend = "give each expert a column of numbers" if flags.is_real else mend
+        raise TableError(f"{sheet.label} has no column of predictions among {listed(sheet.names)}: {mend}.")
     return matrix[: len(experts)], experts, left_out
 
 
 def _why_no_expert(sheet: Sheet, name: str, parsed: cells.Numbers, flags: Flags) -> str | None:
     if parsed.unreadable is not None:
-        if flags.experts or not _is_text(sheet, name, parsed, flags):
+        # Prose may hold a stray "1", and an expert a stray word. The one varies more than it predicts.
+        top = np.inf if flags.is_real else 100 if flags.percent or parsed.percent is not None else 1
+        count = np.count_nonzero(np.abs(parsed.values) <= top)
+        if flags.experts or (count and sheet.frame[name].loc[parsed.unreadable].astype(str).nunique() <= 2 * count):
             mend = f"mend it, or pass --missing-value if it marks a gap, or --ignore {name!r}"
             raise sheet.error(parsed.unreadable, name, f"is not a prediction: {mend}")
         return "text"
@@ -56,22 +83,12 @@ def _why_no_expert(sheet: Sheet, name: str, parsed: cells.Numbers, flags: Flags)
 def check_name(sheet: Sheet, name: str, flags: Flags) -> None:
     """Refuse a column that would pass for an expert, but is named like none."""
     if not flags.experts and name.lower() in BOOKKEEPING:
-        raise TableError(
-            f"{sheet.label}, column {name!r} is named like no expert: pass --ignore {name!r}, or name "
-            "the experts with --experts."
-        )
+        mend = f"pass --ignore {name!r}, or name the experts with --experts"
+        raise TableError(f"{sheet.label}, column {name!r} is named like no expert: {mend}.")
 
 
-def _is_text(sheet: Sheet, name: str, parsed: cells.Numbers, flags: Flags) -> bool:
-    """Prose may hold a stray "1", and an expert a stray word. The one varies more than it predicts."""
-    top = np.inf if flags.loss in REAL_LOSSES else 100 if flags.percent or parsed.percent is not None else 1
-    predictions = np.count_nonzero(np.abs(parsed.values) <= top)
-    prose = sheet.frame[name].loc[np.asarray(parsed.unreadable)] if predictions else None
-    return prose is None or bool(prose.astype(str).nunique() > 2 * predictions)
-
-
-def shares(sheet: Sheet, name: str, parsed: cells.Numbers, percent: bool) -> np.ndarray:
-    """The numbers, with percentages divided by 100."""
+def _shares(sheet: Sheet, name: str, parsed: cells.Numbers, percent: bool) -> np.ndarray:
+    """Divide the percentages among the numbers by 100."""
     values = parsed.values
     if percent:
         return values / 100 if parsed.truth is None else np.where(parsed.truth, values, values / 100)
@@ -82,16 +99,67 @@ def shares(sheet: Sheet, name: str, parsed: cells.Numbers, percent: bool) -> np.
     return np.where(parsed.percent, values / 100, values)
 
 
-def in_range(matrix: np.ndarray) -> bool:
-    """Whether every number lies in [0, 1]."""
-    ends = cells.each(lambda end: end.reduce(matrix, axis=None, initial=0), (np.fmin, np.fmax), matrix.shape[1])
-    return ends[0] >= 0 and ends[1] <= 1
+def read_reals(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags) -> Reading:
+    """Read real outcomes. Any column of numbers is an expert, unless it counts the rows."""
+    sheet = _without_separators(sheet, [*names, truth.own.name] if truth.own else names)
+
+    def read(column: Column) -> np.ndarray:
+        source = sheet if column.rounds is None else _without_separators(column.sheet, [column.name])
+        parsed = cells.numbers(source.frame[column.name], flags.outcome_sentinels)
+        if parsed.unreadable is not None:
+            mend = "mend it, or pass --missing-outcome if it marks an unknown outcome"
+            problem = f"is not a number, which --loss {flags.loss} needs: {mend}"
+            raise source.error(parsed.unreadable, column.name, problem)
+        _check_size(source, column.name, parsed.values, "--missing-outcome")
+        return _shares(source, column.name, parsed, flags.percent)
+
+    outcomes = truth.merged(read)
+    matrix, names, left_out = collect(sheet, names, {}, flags)
+    k = int(np.fmax.reduce(np.abs(matrix), axis=1, initial=0).argmax())
+    _check_size(sheet, names[k], matrix[k], "--missing-value")
+    notes = ["Read the numbers as percentages."] if flags.percent else []
+    return Reading(matrix, outcomes, {name: [name] for name in names}, flags.loss, left_out, notes)
 
 
-def clip_rounding(matrix: np.ndarray) -> list[str]:
-    """Clip, in place, the numbers that rounding has left just outside [0, 1]."""
-    slack = ROUNDING * (1 + 1e-3)  # 1.0001 is a little more than that as a float
-    near = ((matrix < 0) & (matrix >= -slack)) | ((matrix > 1) & (matrix <= 1 + slack))
-    np.clip(matrix, 0, 1, out=matrix, where=near)
-    count = int(np.count_nonzero(near))
-    return [f"Clipped {counted(count, 'prediction')} that lay outside [0, 1] by {ROUNDING} or less."] if count else []
+def _check_size(sheet: Sheet, name: str, values: np.ndarray, flag: str) -> None:
+    if (huge := np.abs(values) > LARGEST).any():
+        mend = f"use a larger unit, or pass {flag} if it marks a gap"
+        raise sheet.error(huge, name, f"is beyond the limit of ±{LARGEST:g}: {mend}")
+
+
+def _has_marks(column: pd.Series) -> bool:
+    strings = cells.as_strings(column)
+    unusual = pc.not_equal(pc.ascii_trim(strings, "0123456789-"), ".")  # much quicker than the pattern
+    return bool(pc.any(pc.match_substring_regex(strings.filter(unusual), MARKED)).as_py())
+
+
+def _without_separators(sheet: Sheet, names: Sequence[str]) -> Sheet:
+    """Take out separators of thousands. "1,234" may be either of two numbers, so other cells must show the point."""
+    names = [str(name) for name, dtype in sheet.frame[list(names)].dtypes.items() if dtype.kind not in "biufM"]
+    rows = len(sheet.frame)
+    # Where no cell has a comma or a second mark, 1.234 is what programs write.
+    if not any(cells.each(_has_marks, [sheet.frame[name] for name in names], rows)):
+        return sheet
+    text = cells.text(cells.end_to_end(sheet.frame[names]))
+
+    def matches(pattern: str) -> np.ndarray:
+        return np.asarray(pc.match_substring_regex(text, pattern))
+
+    def grouped(marks: str, point: str) -> np.ndarray:
+        return matches(rf"{LEAD}([{marks}]\d{{3}})+([{point}]\d+)?$")
+
+    doubtful, points = {mark: matches(rf"{LEAD}[{mark}]\d{{3}}$") for mark in ",."}, set()
+    for point, mark in (".,", ",."):
+        decimal = matches(rf"^[-+−]?[\d{SPACES}]*[{point}]\d+$") & ~doubtful[point]
+        if decimal.any() or (grouped(mark, point) & ~doubtful[mark]).any():
+            points.add(point)
+    if len(points) != 1 and doubtful[","].any():
+        k, row = divmod(int(doubtful[","].argmax()), rows)
+        mend = "save the numbers with a decimal point, and without separators of thousands"
+        raise sheet.error(row, names[k], f"may have a decimal comma or a comma between thousands: {mend}")
+
+    marks = SPACES + ("".join({",", "."} - points) if len(points) == 1 else "")
+    if not (marked := grouped(marks, "".join(points) or ".,")).any():
+        return sheet
+    changed = cells.cut_into(pc.if_else(marked, pc.replace_substring_regex(text, f"[{marks}]", ""), text), names)
+    return replace(sheet, frame=pd.concat([sheet.frame.drop(columns=names), changed], axis=1)[sheet.names])

@@ -1,144 +1,48 @@
-"""The one reader of prediction tables."""
+"""The plain reader: from sources to a `Table`, by way of a sheet with a row per round. It knows nothing of stamps."""
 
-from collections.abc import Sequence
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from jaxminimax.tables import chances, classes, copies, gaps, ids, per_model, reals, reshape, two_outcomes
-from jaxminimax.tables.flags import REAL_LOSSES, Flags, Names, Values
-from jaxminimax.tables.meanings import seen_words
-from jaxminimax.tables.outcomes import Labels, gather, no_column, several
-from jaxminimax.tables.reading import Reading
-from jaxminimax.tables.sheet import OUTCOME_NAMES, Sheet, as_list, counted, listed
+from jaxminimax.tables import cells, classes, ids, predictions, probabilities, reshape, sources
+from jaxminimax.tables.outcomes import Outcomes, gather, several
+from jaxminimax.tables.predictions import Reading
+from jaxminimax.tables.sheet import OUTCOME_NAMES, Flags, Sheet, TableError, counted, listed
 from jaxminimax.tables.sources import Source, load, paths
-from jaxminimax.tables.table import Table
+from jaxminimax.tables.table import Ratings, Table
+
+ENOUGH = 8  # rounds. On fewer, a true expert is often perfect.
+RATING_NAMES = {
+    "user": ("user", "customer reviewer rater member"),
+    "item": ("item", "movie film product book song track", "title"),
+    "rating": ("rating", "score stars"),
+}
 
 
-def read(
-    source: Source,
-    *,
-    outcome: str | None = None,
-    outcomes: Source | None = None,
-    unlabelled: bool = False,
-    positive: str | float | None = None,
-    percent: bool = False,
-    experts: Names = None,
-    ignore: Names = None,
-    missing: str | None = None,
-    missing_value: Values = None,
-    transpose: bool = False,
-    long: bool = False,
-    long_columns: str | Sequence[str] | None = None,
-    loss: str | None = None,
-    level: float | None = None,
-    id: str | Sequence[str] | None = None,
-    missing_outcome: Values = None,
-    live: bool = False,
-) -> Table:
-    """Read a table with a row per round and a column per expert.
-
-    Each keyword is the command line's flag of the same name, which is how errors spell it.
-
-    Args:
-        source: a path, "-" for standard input, a data frame, an array, or a list of paths with a file per expert.
-        outcome: the outcome column, unless it is named outcome, label, gold, obs, y, target or truth.
-        outcomes: a second source, or a list of paths, with outcomes for some or all rounds, joined on the ids.
-            A plan or a labels file is known by its stamps, which also give `positive` if that is left out.
-        unlabelled: accept a table that has no outcome column.
-        positive: the class that counts as 1. Every other class is 0.
-        percent: bare numbers run from 0 to 100.
-        experts: names or wildcards of the only columns that are experts.
-        ignore: names or wildcards of columns that are not.
-        missing: a missing prediction is "half", the round's "mean", or an "error". By default it is 1/2 in the
-            binary game, and stays a gap in any other.
-        missing_value: numbers or words that mark a missing cell, beside blank, NA and NaN.
-        transpose: the source has a row per expert.
-        long: the source has a row per round, expert and prediction.
-        long_columns: those three columns, in that order, if their names do not tell. It implies `long`. Join
-            several with "+" where together they name the round or the expert.
-        loss: "zero-one", "brier" or "log" for classes, which need none; "absolute", "square" or "pinball" for
-            real outcomes.
-        level: the quantile of the pinball loss.
-        id: the column of ids, and then that of `outcomes` if it has another name.
-        missing_outcome: what marks a missing outcome. Given it, `missing_value` is for predictions alone.
-        live: the table will grow, so a column that is still empty is an expert who has yet to predict.
-
-    Returns:
-        A `Table`, whose `experts` has a row per expert.
-
-    Raises:
-        TableError: the table is malformed or can be read in two ways.
-
-    Example:
-        >>> import pandas as pd
-        >>> frame = pd.DataFrame({"a": ["cat", "owl"], "b": ["dog", None], "label": ["cat", "dog"]})
-        >>> table = jm.tables.read(frame)
-        >>> table.class_names, table.experts.tolist(), table.outcomes.tolist()
-        (('cat', 'dog', 'owl'), [[0, 2], [1, -1]], [0.0, 1.0])
-    """
-    flags = Flags(
-        outcome=None if outcome is None else str(outcome),
-        unlabelled=unlabelled,
-        positive=positive,
-        percent=percent,
-        experts=experts,
-        ignore=ignore,
-        missing=missing,
-        missing_value=missing_value,
-        transpose=transpose,
-        long=long,
-        long_columns=long_columns,
-        loss=loss,
-        level=level,
-        id=id,
-        missing_outcome=missing_outcome,
-        live=live,
-    )
-    from jaxminimax.tables import answers, stamps
-
-    files, outcomes = stamps.sort_out(outcomes, source)
-    if files:
-        keywords = {field.name: getattr(flags, field.name) for field in fields(flags) if field.name != "as_0_1"}
-        return answers.read(source, files, keywords | {"outcomes": outcomes}, strict=False).table
-    return _read(source, several(outcomes), flags)
-
-
-def read_as_0_1(source: Source, *, outcomes: Source | None = None, **keywords: Any) -> Table:
-    """The predictions and ids that release 0.1.0 made of a table, which its stamps hold a hash of."""
-    return _read(source, several(outcomes), Flags(**keywords, as_0_1=True))
-
-
-def _read(source: Source, outcomes: list[Source], flags: Flags) -> Table:
-    files = per_model.files(source)
-    sheet = _wide_sheet(files, flags)
+def read_plain(source: Source, *, outcomes: Source | None = None, **keywords: Any) -> Table:
+    """Read a table as `read` does, but take no file for a plan or a labels file. The keywords are those of `Flags`."""
+    flags, files, others = Flags(**keywords), sources.table_sources(source), several(outcomes)
+    sheet = sources.load_wide(files, flags)
     chosen, ignored = sheet.select(flags.experts, "--experts"), sheet.select(flags.ignore, "--ignore")
     if not chosen:
         reshape.check_not_long(sheet)
 
-    columns, notes = gather(files, sheet, outcomes, flags.outcome, ignored)
-    if not columns and not flags.unlabelled:
-        raise no_column(sheet)
-    own = [labels.name for labels in columns if labels.sheet is sheet]
+    truth = gather(files, sheet, others, flags, ignored)
+    own = [truth.own.name] if truth.own else []
     left_out = _set_aside(sheet, own, chosen, ignored)
     excluded = {*own, *(name for names in left_out.values() for name in names)}
-
-    found = _interpret(sheet, [name for name in sheet.names if name not in excluded], columns, flags)
+    found = _interpret(sheet, [name for name in sheet.names if name not in excluded], truth, flags)
     for reason, group in found.left_out.items():
         left_out.setdefault(reason, []).extend(group)
     if len(found.columns) == 1 and not chosen and not flags.is_long:
         reshape.check_not_long(sheet, left_out.get("ids or dates", []) + left_out.get("text", []))
 
-    notes += found.notes
-    if columns and (blank := int(np.isnan(found.outcomes).sum())):
+    notes = [*sheet.notes, *truth.notes, *found.notes]
+    if truth.columns and (blank := int(np.isnan(found.outcomes).sum())):
         notes.append(f"The outcome is blank in {blank:,} of {counted(len(found.outcomes), 'round')}.")
     notes += [f"Left out {listed(group)} ({reason})." for reason, group in left_out.items() if group]
-    notes += gaps.sentinel_notes(flags)
-    if not own:
-        notes.append(copies.no_outcome_note(found))
-    notes += copies.warnings(found)
-    matrix, absent, filled = gaps.fill(sheet, found, flags.missing)
+    notes += _sentinel_notes(flags) + ([] if own else [_no_outcome_note(found)]) + _copy_warnings(found)
+    matrix, gaps, filled = _fill_gaps(sheet, found, flags)
 
     used = {*own, *(name for group in found.columns.values() for name in group)}
     key, details = ids.ids_and_details(sheet, used, left_out.get("no predictions", []))
@@ -148,42 +52,19 @@ def _read(source: Source, outcomes: list[Source], flags: Flags) -> Table:
         names=tuple(found.columns),
         ids=key,
         details=details,
-        outcome=columns[0].name if columns else None,
+        outcome=truth.columns[0].name if truth.columns else None,
         classes=found.classes,
         notes=(*notes, *filled),
-        sources=paths(*files, *outcomes),
+        sources=paths(*files, *others),
         loss=found.loss,
         level=None if flags.level is None else float(flags.level),
         class_names=found.class_names,
-        gaps=absent,
+        gaps=gaps,
     )
 
 
-def _wide_sheet(files: list[Source], flags: Flags) -> Sheet:
-    """The cells, with a row per round."""
-    if len(files) > 1:
-        return per_model.joined(files, flags)
-    sheet = load(files[0], transpose=flags.transpose, ignore=as_list(flags.ignore))
-    if flags.is_long:
-        sheet = reshape.widened(sheet, flags.long_columns, flags.outcome)
-    ids.check_no_summary(sheet)
-    return ids.keyed(sheet, flags.id)
-
-
-def _interpret(sheet: Sheet, names: list[str], columns: list[Labels], flags: Flags) -> Reading:
-    """Read the columns `names` as the experts of whichever game they fit."""
-    if flags.loss in REAL_LOSSES:
-        return reals.read(sheet, names, columns, flags)
-    seen = seen_words(columns, flags)
-    if flags.as_0_1:
-        return two_outcomes.read(sheet, names, columns, seen, flags)
-    if groups := chances.find_groups(sheet, names, seen, flags):
-        return chances.read(sheet, names, groups, columns, seen, flags)
-    return classes.read(sheet, names, columns, seen, flags) or two_outcomes.read(sheet, names, columns, seen, flags)
-
-
 def _set_aside(sheet: Sheet, own: list[str], chosen: set[str], ignored: set[str]) -> dict[str, list[str]]:
-    """The columns that the flags, the layout or their names rule out, by the reason."""
+    """List the columns that the flags, the layout or their names rule out, by the reason."""
     left_out: dict[str, list[str]] = {}
     for name in sheet.names:
         if name in own or (name in chosen and name not in ignored and name != sheet.key):
@@ -202,3 +83,152 @@ def _set_aside(sheet: Sheet, own: list[str], chosen: set[str], ignored: set[str]
             continue
         left_out.setdefault(reason, []).append(name)
     return left_out
+
+
+def _interpret(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags) -> Reading:
+    """Read the columns `names` as the experts of whichever game they fit."""
+    if flags.is_real:
+        return predictions.read_reals(sheet, names, truth, flags)
+    if flags.release == "0.1.0":  # which knew only the binary game
+        return probabilities.read_binary(sheet, names, truth, flags)
+    if groups := probabilities.find_groups(sheet, names, truth.seen, flags):
+        return probabilities.read_chances(sheet, names, groups, truth, flags)
+    return classes.read_classes(sheet, names, truth, flags) or probabilities.read_binary(sheet, names, truth, flags)
+
+
+def _sentinel_notes(flags: Flags) -> list[str]:
+    kinds = {"prediction": flags.sentinels, "outcome": flags.outcome_sentinels}
+    if not flags.missing_outcome:
+        kinds = {"value. For outcomes alone, pass --missing-outcome": flags.sentinels}
+    return [f"Took {listed(sorted(words))} for a missing {kind}." for kind, words in kinds.items() if words]
+
+
+def _fill_gaps(sheet: Sheet, found: Reading, flags: Flags) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
+    """Return the predictions as --missing wants them, the (N, T) mask of the gaps if there are any, and notes."""
+    matrix, are_labels, missing = found.experts, found.experts.dtype.kind == "i", flags.missing
+    gaps = matrix < 0 if are_labels else np.isnan(matrix if matrix.ndim == 2 else matrix[..., 0])
+    if not gaps.any():
+        return matrix, None, []
+    gaps.flags.writeable = False
+    described = f"{counted(int(np.count_nonzero(gaps)), 'missing prediction')} of {gaps.size:,}"
+    if missing is None and found.loss is not None:
+        return matrix, gaps, [f"Kept {described} as gaps."]
+    if missing == "error":
+        row = int(gaps.any(axis=0).argmax())
+        column = list(found.columns.values())[gaps[:, row].argmax()][0]
+        raise sheet.error(row, column, "is a missing prediction: fill it in, or give --missing another value")
+    if missing == "half" and flags.is_real:
+        raise TableError(f"--missing half is for chances, but --loss {flags.loss} for numbers: pass --missing mean.")
+
+    if are_labels:
+        matrix = classes.one_hot(sheet, matrix, len(found.class_names))
+    holes = gaps if matrix.ndim == 2 else gaps[..., None]
+    even, how = (0.5, "1/2") if matrix.ndim == 2 else (1 / matrix.shape[2], "equal chances")
+    filler = np.full(matrix.shape[1:], np.nan if flags.is_real else even)
+    if missing == "mean":
+        present = len(matrix) - holes.sum(axis=0)
+        np.divide(matrix.sum(axis=0, where=~holes), present, out=filler, where=present > 0)
+        silent = int(np.count_nonzero(present == 0))
+        otherwise = "but for" if flags.is_real else f"or with {how} in"
+        how = "the round's mean" + (f", {otherwise} the {counted(silent, 'round')} that had none" if silent else "")
+    np.copyto(matrix, filler, where=holes)
+    return matrix, gaps, [f"Filled in {described} with {how}."]
+
+
+def _no_outcome_note(found: Reading) -> str:
+    """Say that no column was taken for the outcome, and point to the experts that could be one."""
+    start = "No column of the table was taken for the outcome"
+    if found.is_binary and (hard := found.named(~((found.experts > 0) & (found.experts < 1)).any(axis=1))):
+        mend = "If one is the outcome, pass --outcome COLUMN."
+        return f"{start}, so these columns of 0 and 1 are experts: {listed(hard, 4)}. {mend}"
+    return f"{start}."
+
+
+def _copy_warnings(found: Reading) -> list[str]:
+    """Name each expert that is the outcome, 1 less the outcome or 1 less another expert."""
+    matrix, known = found.experts, np.flatnonzero(~np.isnan(found.outcomes))
+
+    def equal_to(values: np.ndarray) -> list[str]:
+        same = (matrix[:, known[:64]] == values[known[:64]]).all(axis=1)  # which rules out nearly all
+        same[same] = (matrix[same][:, known] == values[known]).all(axis=1)
+        return found.named(same)
+
+    suspects = {}
+    # A good expert is often right on the few rounds that were labelled.
+    if matrix.ndim == 2 and len(known) >= max(ENOUGH, len(found.outcomes) / 2) and np.ptp(found.outcomes[known]):
+        suspects["the outcome"] = equal_to(found.outcomes)
+        suspects["1 less the outcome"] = equal_to(1 - found.outcomes) if found.is_binary else []
+    if found.is_binary and matrix.shape[1] >= ENOUGH:
+        names = list(found.columns)
+        suspects |= {f"1 less {names[first]!r}": [names[k]] for k, first in _complements(matrix)[:5]}
+    return [
+        f"Warning: {listed(names)} {'is' if len(names) == 1 else 'are'} {what} in every round. "
+        f"If that is no true expert, pass --ignore {','.join(names[:10])!r}."
+        for what, names in suspects.items()
+        if names
+    ]
+
+
+def _complements(matrix: np.ndarray) -> list[tuple[int, int]]:
+    """Pair each row with an earlier one if they add up to 1 throughout. Constant rows are fair experts."""
+    start = np.nan_to_num(matrix[:, :256], nan=0.5)
+    codes = np.rint(start * 1e6).astype(np.int64)
+    # Many hard votes on few rounds hold opposites by chance.
+    telling = ((start > 0) & (start < 1)).any(axis=1) | (len(matrix) ** 2 < 2 ** (start.shape[1] - 5))
+    earlier: dict[bytes, int] = {}
+    pairs = []
+    for k in map(int, np.flatnonzero(telling & (np.ptp(codes, axis=1) > 0))):
+        first = earlier.get((10**6 - codes[k]).tobytes())
+        if first is not None and np.allclose(matrix[k], 1 - matrix[first], rtol=0, atol=2e-6, equal_nan=True):
+            pairs.append((k, first))
+        earlier.setdefault(codes[k].tobytes(), k)
+    return pairs
+
+
+def read_ratings(
+    source: Source, *, user: str | None = None, item: str | None = None, rating: str | None = None
+) -> Ratings:
+    """Read a row per rating, in any format that `read` takes.
+
+    Args:
+        source: a path, "-" for standard input, or a data frame.
+        user: the column of users, if its name is unusual.
+        item: the column of items, likewise.
+        rating: the column of ratings, likewise.
+
+    Returns:
+        `Ratings`, with a (users, items) array.
+
+    Raises:
+        TableError: a column cannot be told, a rating is no number, or a user rated an item twice.
+
+    Example:
+        >>> import pandas as pd
+        >>> rows = pd.DataFrame({"user": ["ann", "bo", "ann"], "item": ["up", "up", "jaws"], "rating": [9, 8, 3]})
+        >>> jm.tables.read_ratings(rows).ratings.tolist()
+        [[9.0, 3.0], [8.0, nan]]
+    """
+    sheet = load(source, role="ratings")
+    found = reshape.find_parts(sheet, RATING_NAMES)
+    columns = []
+    for part, given in zip(RATING_NAMES, (user, item, rating), strict=True):
+        name = found[part] if given is None else sheet.need(given, f"{part}=")
+        if name is None or name in columns:
+            raise TableError(f"{sheet.label}: cannot tell the {part} among {listed(sheet.names)}: pass {part}=COLUMN.")
+        columns.append(name)
+    user, item, rating = columns
+
+    parsed = cells.numbers(sheet.frame[rating])
+    bad = np.isinf(parsed.values) if parsed.unreadable is None else parsed.unreadable
+    blank = np.isnan(parsed.values)
+    if bad.any() or blank.all():
+        raise sheet.error(bad, rating, "is not a rating: give a number")
+    _, origin, items, users = reshape.grid(sheet, item, user, "keep one row per pair")
+    matrix = np.where(origin < 0, np.nan, parsed.values[origin])
+
+    notes = [*sheet.notes, f"Took users from {user!r}, items from {item!r} and ratings from {rating!r}."]
+    if others := [name for name in sheet.names if name not in columns]:
+        notes.append(f"Left out {listed(others)}.")
+    if blank.any():
+        notes.append(f"Took {counted(int(blank.sum()), 'blank rating')} for not rated.")
+    return Ratings(matrix, tuple(users), tuple(items), tuple(notes), paths(source))

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -11,45 +11,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxminimax.tables import cells, ids
-from jaxminimax.tables.columns import end_to_end, side_by_side
 from jaxminimax.tables.sheet import OUTCOME_NAMES, Sheet, TableError, check_size, is_unnamed, listed
 
 # For each part, groups of names from the surest down. "label" is a prediction only where nothing else is.
 LONG_NAMES = {
     "round": ("round", "item task question example sample instance event match", "id", "date time day t"),
     "expert": ("expert", "model worker annotator forecaster judge rater classifier user", "source name"),
-    "prediction": (
-        "prediction",
-        "pred probability prob p forecast answer response vote",
-        "score value",
-        "label",
-    ),
+    "prediction": ("prediction", "pred probability prob p forecast answer response vote", "score value", "label"),
 }
 _ENDING = re.compile(r"(?<=.)[ _.-]?(id|name)$")
 
 
 def transposed(sheet: Sheet) -> Sheet:
-    """The first column that holds no predictions names the experts. The header names the rounds."""
-    first = next(
-        (
-            name
-            for name in sheet.names
-            if name in sheet.aside or is_unnamed(name) or not ids.holds_predictions(sheet.frame[name])
-        ),
-        None,
-    )
+    """Turn rows into experts, named by the first column that holds no predictions. The header names the rounds."""
+    aside = {name for name in sheet.names if name in sheet.aside or is_unnamed(name)}
+    first = next((name for name in sheet.names if name in aside or not ids.holds_predictions(sheet.frame[name])), None)
     if first not in (None, sheet.names[0]) and cells.numbers(sheet.frame[first]).unreadable is None:
         first = None
     rounds = [name for name in sheet.names if name != first]
     count = len(sheet.frame)
-    names = cells.text(sheet.frame[first]).to_pylist() if first else [str(k + 1) for k in range(count)]
+    names = sheet.text(first).to_pylist() if first else [str(k + 1) for k in range(count)]
     if not rounds:
         raise TableError(f"{sheet.label} has only the column {first!r}: --transpose needs a column per round.")
-    flat = cells.joined(cells.text(end_to_end(sheet.frame[rounds])))
+    flat = cells.joined(cells.text(cells.end_to_end(sheet.frame[rounds])))
     key = "round id" if "round" in names else "round"
     flipped = flat.take(np.arange(len(flat)).reshape(-1, count).T.ravel())
-    columns = [flipped.slice(k * len(rounds), len(rounds)) for k in range(count)]
-    frame = side_by_side([pa.array(rounds), *columns], [key, *names])
+    frame = cells.cut_into(pa.concat_arrays([pa.array(rounds), flipped]), [key, *names])
 
     def place(row: int, name: str) -> str:
         return sheet.place(max(result.names.index(name) - 1, 0), rounds[row])
@@ -59,7 +46,7 @@ def transposed(sheet: Sheet) -> Sheet:
 
 
 def find_parts(sheet: Sheet, parts: Mapping[str, Sequence[str]]) -> dict[str, str | None]:
-    """The column that plays each part, going by names such as "worker" and "workerId", if just one does."""
+    """Find the column that plays each part, going by names such as "worker" and "workerId", if just one does."""
     stems = {name: _ENDING.sub("", name.lower()) for name in sheet.names}
     found: dict[str, str | None] = {}
     for part, groups in parts.items():
@@ -69,17 +56,8 @@ def find_parts(sheet: Sheet, parts: Mapping[str, Sequence[str]]) -> dict[str, st
     return found
 
 
-class Grid(NamedTuple):
-    """Where each row of a long sheet belongs."""
-
-    rounds: np.ndarray  # the round of each row
-    origin: np.ndarray  # (experts, rounds): the row of each pair, or -1
-    round_names: list[str]
-    expert_names: list[str]
-
-
-def grid(sheet: Sheet, round_: str, expert: str, mend: str = "keep one row per pair") -> Grid:
-    """Number rounds and experts in order of appearance. No pair may come twice."""
+def grid(sheet: Sheet, round_: str, expert: str, mend: str) -> tuple[np.ndarray, np.ndarray, list[str], list[str]]:
+    """Return each row's round, the (N, T) row of each pair or -1, and the names of the rounds and the experts."""
     numbered = cells.each(lambda name: _number(sheet, name), (round_, expert), len(sheet.frame))
     (rounds, round_names), (experts, expert_names) = numbered
     check_size(f"{sheet.label}, once spread out,", len(round_names) * len(expert_names))
@@ -89,7 +67,7 @@ def grid(sheet: Sheet, round_: str, expert: str, mend: str = "keep one row per p
         again = pd.Index(rounds.astype(np.int64) * len(expert_names) + experts).duplicated()
         where = round_names[rounds[again.argmax()]]
         raise sheet.error(again, expert, f"comes a second time for {round_} {where!r}: {mend}")
-    return Grid(rounds, origin, round_names, expert_names)
+    return rounds, origin, round_names, expert_names
 
 
 def _number(sheet: Sheet, name: str) -> tuple[np.ndarray, list[str]]:
@@ -119,7 +97,7 @@ def widened(sheet: Sheet, columns: str | Sequence[str] | None, outcome: str | No
     notes = [f"Took rounds from {round_!r}, experts from {expert!r} and predictions from {prediction!r}."]
     taken = {round_, expert, prediction, *(expert.split("+") if expert in sheet.aside else ())}
     for name in (name for name in sheet.names if name not in taken):
-        codes, words = cells.words(sheet.frame[name])
+        codes, words, _ = cells.spoken(sheet.frame[name])
         meaning = pd.Index([word or None for word in words]).factorize()[0].astype(np.int32)[codes]  # -1 is blank
         filled = np.flatnonzero(meaning >= 0)[::-1]  # reversed, so that the first one stays
         first = origins[round_].copy()
@@ -138,8 +116,7 @@ def widened(sheet: Sheet, columns: str | Sequence[str] | None, outcome: str | No
         spread = pd.DataFrame(np.where(origin < 0, np.nan, cells.numbers(column).values[origin]).T, copy=False)
     else:
         flat = cells.joined(cells.text(column)).take(pa.array(origin.ravel(), mask=origin.ravel() < 0))
-        size = len(round_names)
-        spread = side_by_side([flat.slice(k * size, size) for k in range(len(origin))], expert_names)
+        spread = cells.cut_into(flat, expert_names)
 
     # Without a header, column 1 holds the rounds and there may be an expert 1 too.
     experts = set(expert_names)
@@ -179,8 +156,8 @@ def _long_columns(sheet: Sheet, columns: str | Sequence[str] | None, outcome: st
 
 
 def _by_position(sheet: Sheet, parts: list[str]) -> tuple[Sheet, list[str]]:
-    """Columns given by number. What passed for a header is a row if it holds numbers or comes again below."""
-    names, texts = sheet.names, [cells.joined(cells.text(sheet.frame[name])) for name in sheet.names]
+    """Name columns given by number. The supposed header is a row if it holds numbers or comes again below."""
+    names, texts = sheet.names, [cells.joined(sheet.text(name)) for name in sheet.names]
     again = any(pc.any(pc.equal(text, name)).as_py() for name, text in zip(names, texts, strict=True))
     if not again and not all(map(cells.is_value, names)):
         numbered = {str(k): name for k, name in enumerate(names, 1)}
@@ -198,16 +175,11 @@ def _by_position(sheet: Sheet, parts: list[str]) -> tuple[Sheet, list[str]]:
 
 
 def check_not_long(sheet: Sheet, keys: Sequence[str] = ()) -> None:
-    """Read as it stands, a long table would pass for one expert. Try the `keys`, or else the usual names."""
+    """Refuse a long table, which would pass for one expert. Try the `keys`, or else the usual names."""
     if not keys and all((found := find_parts(sheet, LONG_NAMES)).values()):
         keys = [str(found["round"]), str(found["expert"])]
-    if len(keys) < 2:
-        return
     repeating = [name for name in keys[:6] if sheet.frame[name].astype(str).duplicated().any()]
-    for k, first in enumerate(repeating):
-        for second in repeating[k + 1 :]:
-            if not sheet.frame[[first, second]].astype(str).duplicated().any():
-                raise TableError(
-                    f"{sheet.label} has a row for each pair of {first!r} and {second!r}: pass --long if they "
-                    "are the round and the expert, or else name the experts with --experts."
-                )
+    for first, second in combinations(repeating, 2):
+        if not sheet.frame[[first, second]].astype(str).duplicated().any():
+            mend = "pass --long if they are the round and the expert, or else name the experts with --experts"
+            raise TableError(f"{sheet.label} has a row for each pair of {first!r} and {second!r}: {mend}.")

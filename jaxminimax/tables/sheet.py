@@ -1,9 +1,11 @@
-"""Named columns that remember where each cell came from, and the errors that point there."""
+"""Named columns that remember where each cell came from, the errors that point there, and the reader's flags."""
 
+import numbers
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,12 @@ MAX_BYTES = 8 * 10**9
 # A compressed file may unpack to this many bytes, or to this many times its size.
 FREE_BYTES, MAX_RATIO = 500 * 10**6, 100
 OUTCOME_NAMES = ("outcome", "label", "gold", "obs", "y", "target", "truth")
+CLASS_LOSSES = ("zero-one", "brier", "log")
+REAL_LOSSES = ("absolute", "square", "pinball")
+MISSING = ("half", "mean", "error")
+
+Names = str | Iterable[str] | None
+Values = str | float | Iterable[str | float] | None
 
 
 class TableError(ValueError):
@@ -72,7 +80,7 @@ class Sheet:
         return TableError(f"{self.label}, {self.place(row, name)}: {shown} {problem}.")
 
     def find(self, name: str) -> str | None:
-        """The column of that name, in any case."""
+        """Find the column of that name, in any case."""
         name = str(name).strip()
         if name in self.frame.columns:
             return name
@@ -80,23 +88,36 @@ class Sheet:
         return found[0] if len(found) == 1 else None
 
     def need(self, name: str, flag: str) -> str:
-        """The column that a flag names."""
+        """Find the column that a flag names."""
         found = self.find(name)
         if found is None:
             raise TableError(f"{self.label} has no column {name!r}: give {flag} one of {listed(self.names)}.")
         return found
 
+    def find_outcome(self, given: str | None, ignored: Collection[str] = ()) -> str | None:
+        """Find the column that --outcome names, or else the one with a usual name."""
+        if given is not None:
+            return self.find(given)
+        found = [name for name in self.names if name.lower() in OUTCOME_NAMES and name not in ignored]
+        if len(found) > 1:
+            mend = "choose with --outcome COLUMN"
+            raise TableError(f"{self.label} has several columns that may be the outcome, {listed(found)}: {mend}.")
+        return found[0] if found else None
+
+    def text(self, name: str) -> cells.Text:
+        return cells.text(self.frame[name])
+
     def rows(self, kept: np.ndarray) -> "Sheet":
-        """The sheet with only the rows of these numbers."""
+        """Keep only the rows of these numbers."""
         frame = self.frame.iloc[kept].reset_index(drop=True)
         return replace(self, frame=frame, place=lambda row, name: self.place(kept[row], name))
 
     def combined(self, spelled: str, flag: str, separator: str = "/") -> tuple["Sheet", str]:
-        """The column that a flag names. For "a+b" that is a new one, which holds the cells of both."""
+        """Find the column that a flag names. For "a+b" that is a new one, which holds the cells of both."""
         if self.find(spelled) or "+" not in spelled:
             return self, self.need(spelled, flag)
         parts = [self.need(part, flag) for part in spelled.split("+")]
-        texts = [cells.text(self.frame[part]) for part in parts]
+        texts = list(map(self.text, parts))
         for part, text in zip(parts, texts, strict=True):
             if (blank := np.asarray(pc.equal(text, ""))).any():
                 raise self.error(blank, part, "names nothing: fill it in, or delete the row")
@@ -105,7 +126,7 @@ class Sheet:
         return replace(self, frame=frame, aside=self.aside | {*parts, name}), name
 
     def select(self, patterns: str | Iterable[str] | None, flag: str) -> set[str]:
-        """The columns that a flag picks by name, by wildcard or by a list with commas."""
+        """Find the columns that a flag picks by name, by wildcard or by a list with commas."""
         chosen: set[str] = set()
         for pattern in map(str, as_list(patterns)):
             for part in [pattern] if self.find(pattern) else pattern.split(","):
@@ -116,10 +137,15 @@ class Sheet:
 
 
 def as_list(values: object) -> list:
-    """An option that may be given never, once or several times."""
+    """List an option that may be given never, once or several times."""
     if isinstance(values, Iterable) and not isinstance(values, str):
         return list(values)
     return [] if values is None else [values]
+
+
+def row_numbers(rounds: int, name: str = "row") -> pd.Series:
+    """Make the ids of a table that has none."""
+    return pd.Series(np.arange(1, rounds + 1), name=name)
 
 
 def is_unnamed(name: str) -> bool:
@@ -128,9 +154,7 @@ def is_unnamed(name: str) -> bool:
 
 def check_size(label: str, count: float) -> None:
     if count > MAX_CELLS:
-        raise TableError(
-            f"{label} has about {count:,.0f} cells, and the limit is {MAX_CELLS:,}: keep fewer rounds or experts."
-        )
+        raise TableError(f"{label} has about {count:,.0f} cells, and the limit is {MAX_CELLS:,}: keep fewer of them.")
 
 
 def check_bytes(label: str, count: float, packed: int | None = None) -> None:
@@ -138,10 +162,8 @@ def check_bytes(label: str, count: float, packed: int | None = None) -> None:
     if count > MAX_BYTES:
         raise TableError(f"{label} holds more than the limit of {MAX_BYTES:,} bytes: keep fewer rows or columns.")
     if packed is not None and count > max(FREE_BYTES, MAX_RATIO * packed):
-        raise TableError(
-            f"{label} unpacks to more than {MAX_RATIO} times its size, and the limit is then {FREE_BYTES:,} bytes: "
-            "unpack it yourself if it really is a table."
-        )
+        problem = f"unpacks to more than {MAX_RATIO} times its size, and the limit is then {FREE_BYTES:,} bytes"
+        raise TableError(f"{label} {problem}: unpack it yourself if it really is a table.")
 
 
 def listed(names: Sequence[str], most: int = 10) -> str:
@@ -154,3 +176,69 @@ def listed(names: Sequence[str], most: int = 10) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@dataclass(frozen=True)
+class Flags:
+    """The keywords of `read`, which describes them. `release` reads as an earlier one did, for its stamps."""
+
+    outcome: str | None = None
+    unlabelled: bool = False
+    positive: str | float | None = None
+    percent: bool = False
+    experts: Names = None
+    ignore: Names = None
+    missing: str | None = None
+    missing_value: Values = None
+    transpose: bool = False
+    long: bool = False
+    long_columns: str | Sequence[str] | None = None
+    loss: str | None = None
+    level: float | None = None
+    id: str | Sequence[str] | None = None
+    missing_outcome: Values = None
+    live: bool = False
+    release: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("experts", "ignore", "missing_value", "missing_outcome"):
+            object.__setattr__(self, name, as_list(getattr(self, name)))
+        if self.missing not in (None, *MISSING):
+            raise TableError(f"--missing is {self.missing!r}: give one of {listed(MISSING)}.")
+        if self.transpose and self.is_long:
+            raise TableError("--transpose and --long describe different shapes: pass one of them.")
+        if self.target == "" or self.target in self.sentinels | self.outcome_sentinels:
+            raise TableError(f"--positive is {self.positive!r}, which marks a missing cell: give one of the classes.")
+        if self.loss not in (None, *CLASS_LOSSES, *REAL_LOSSES):
+            raise TableError(f"--loss is {self.loss!r}: give one of {listed(CLASS_LOSSES + REAL_LOSSES)}.")
+        if self.loss == "pinball" and self.level is None:
+            raise TableError("--loss pinball needs the quantile that the experts predict: pass --level, such as 0.9.")
+        if self.level is not None and self.loss != "pinball":
+            raise TableError("--level is the quantile of the pinball loss: pass --loss pinball, or leave it out.")
+        if self.level is not None and not (isinstance(self.level, numbers.Real) and 0 < self.level < 1):
+            raise TableError(f"--level is {self.level!r}: give a number between 0 and 1, such as 0.9.")
+        if self.is_real and self.positive is not None:
+            raise TableError(f"--positive names a class, but --loss {self.loss} is for numbers: pass one of them.")
+
+    @property
+    def is_real(self) -> bool:
+        return self.loss in REAL_LOSSES
+
+    @property
+    def is_long(self) -> bool:
+        return bool(self.long or self.long_columns)
+
+    @cached_property
+    def target(self) -> str | None:
+        """The positive class, as a word."""
+        return None if self.positive is None else cells.word(self.positive)
+
+    @cached_property
+    def sentinels(self) -> frozenset[str]:
+        """The words that mark a missing prediction."""
+        return frozenset(map(cells.word, as_list(self.missing_value)))
+
+    @cached_property
+    def outcome_sentinels(self) -> frozenset[str]:
+        """The words that mark a missing outcome."""
+        return frozenset(map(cells.word, as_list(self.missing_outcome))) or self.sentinels

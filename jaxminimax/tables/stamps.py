@@ -14,9 +14,10 @@ from urllib.parse import quote, unquote
 import numpy as np
 import pandas as pd
 
-from jaxminimax.tables import Table, TableError, cells, kinds, sources
+from jaxminimax.tables import cells, kinds, sources
 from jaxminimax.tables.outcomes import several
-from jaxminimax.tables.sheet import OUTCOME_NAMES, Sheet, as_list, listed
+from jaxminimax.tables.sheet import OUTCOME_NAMES, Sheet, TableError, as_list, listed
+from jaxminimax.tables.table import Table
 
 FORMAT = 2
 PLAN_COLUMN, LABELS_COLUMN = "jaxminimax_plan", "jaxminimax_labels"

@@ -1,4 +1,4 @@
-"""What the reader returns."""
+"""A table of predictions, a table of ratings, and the built-in example."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -9,8 +9,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Shaped
 
+from jaxminimax.tables.sheet import TableError, counted, listed, row_numbers
+
 if TYPE_CHECKING:
     from jaxminimax import Game
+
+FAMILIES, FAMILY_SIZE, ROUNDS = 5, 8, 2000  # of the built-in example
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,6 +79,108 @@ class Table:
         return jm.Game(self.experts, loss=kind(*settings))
 
 
-def row_numbers(rounds: int, name: str = "row") -> pd.Series:
-    """The ids of a table that has none."""
-    return pd.Series(np.arange(1, rounds + 1), name=name)
+@dataclass(frozen=True, eq=False, repr=False)
+class Ratings:
+    """Who rated what. Users and items are in order of first appearance, and an item not rated is NaN.
+
+    Attributes:
+        ratings: (users, items) numbers.
+        users: their names.
+        items: their names.
+        notes: sentences on which columns were taken and left out.
+        sources: the files that were read.
+
+    Example:
+        >>> jm.tables.Ratings(np.array([[9, 3], [8, np.nan]]), ("ann", "bo"), ("up", "jaws"))
+        Ratings(2 users, 2 items, 3 ratings)
+    """
+
+    ratings: Float[np.ndarray, "users items"]
+    users: tuple[str, ...]
+    items: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.ratings.flags.writeable = False
+
+    def __repr__(self) -> str:
+        count = np.count_nonzero(~np.isnan(self.ratings))
+        return f"Ratings({len(self.users):,} users, {len(self.items):,} items, {count:,} ratings)"
+
+    def table(self, user: str, *, liked: float) -> Table:
+        """The game of forecasting which of the items that `user` rated got at least `liked`.
+
+        Every other user is an expert, who says 1 or 0 by the same rule, and 1/2 of an item not rated.
+
+        Args:
+            user: whose ratings are the outcomes.
+            liked: the least rating that counts as 1.
+
+        Returns:
+            A `Table` with (users − 1, items that `user` rated) predictions.
+
+        Example:
+            >>> ratings = jm.tables.Ratings(np.array([[9, 3], [8, np.nan]]), ("ann", "bo"), ("up", "jaws"))
+            >>> ratings.table("ann", liked=7).experts.tolist()
+            [[1.0, 0.5]]
+        """
+        if str(user) not in self.users or len(self.users) < 2:
+            raise TableError(f"user is {user!r}: give one of at least two users, here {listed(self.users, 4)}.")
+        if not np.nanmin(self.ratings) < liked <= np.nanmax(self.ratings):
+            span = f"{np.nanmin(self.ratings):g} to {np.nanmax(self.ratings):g}"
+            raise TableError(f"liked is {liked!r}, but ratings run from {span}: give a value that splits them.")
+        row = self.users.index(str(user))
+        rated = ~np.isnan(self.ratings[row])
+        if not rated.any():
+            raise TableError(f"user {user!r} rated nothing: give another.")
+        ratings = self.ratings[:, rated]
+        likes = np.where(np.isnan(ratings), 0.5, ratings >= liked)
+        gaps = counted(int(np.isnan(ratings).sum()), "missing prediction")
+        return Table(
+            experts=np.delete(likes, row, axis=0),
+            outcomes=likes[row],
+            names=self.users[:row] + self.users[row + 1 :],
+            ids=pd.Series(self.items, name="item")[rated].reset_index(drop=True),
+            details=pd.DataFrame(index=range(rated.sum())),
+            outcome=str(user),
+            classes={"0": 0, "1": 1},
+            notes=(f"A rating of {liked:g} or more is 1.", f"Filled in {gaps} with 1/2."),
+            sources=self.sources,
+        )
+
+
+def example(seed: int = 0) -> Table:
+    """Forty made-up classifiers on 2,000 rounds, right about 65% to 90% of the time.
+
+    Their errors go together, as real models' do: a hard round is hard for all, and more so within a family.
+
+    Args:
+        seed: chooses the table. A seed gives the same one in every release.
+
+    Returns:
+        A `Table` with (40, 2000) votes and all the outcomes.
+
+    Example:
+        >>> jm.tables.example()
+        Table(40 experts, 2,000 rounds, 2,000 outcomes)
+    """
+    # RandomState's stream is frozen, so that a new NumPy does not change the example.
+    random = np.random.RandomState(seed)
+    count = FAMILIES * FAMILY_SIZE
+    outcomes = random.randint(2, size=ROUNDS).astype(float)
+    skill = random.permutation(np.linspace(0.4, 1.3, count))
+    shared = random.standard_normal(ROUNDS)
+    family = np.repeat(random.standard_normal((FAMILIES, ROUNDS)), FAMILY_SIZE, axis=0)
+    own = random.standard_normal((count, ROUNDS))
+    noise = np.sqrt(0.5) * shared + 0.5 * family + 0.5 * own  # of variance 1
+    return Table(
+        experts=np.where(noise < skill[:, None], outcomes, 1 - outcomes),
+        outcomes=outcomes,
+        names=tuple(f"model_{'abcde'[k // FAMILY_SIZE]}{k % FAMILY_SIZE + 1}" for k in range(count)),
+        ids=row_numbers(ROUNDS),
+        details=pd.DataFrame(index=range(ROUNDS)),
+        outcome="outcome",
+        classes={"0": 0, "1": 1},
+        notes=(f"This is the built-in example: {count} synthetic classifiers on {ROUNDS:,} rounds.",),
+    )

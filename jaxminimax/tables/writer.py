@@ -16,20 +16,21 @@ import pandas as pd
 import pyarrow as pa
 
 from jaxminimax import _files
-from jaxminimax.tables.binary import has_index
 from jaxminimax.tables.cells import FORMULA
-from jaxminimax.tables.ratings import Ratings
+from jaxminimax.tables.formats import has_index
 from jaxminimax.tables.sheet import TableError, as_list
-from jaxminimax.tables.table import Table
+from jaxminimax.tables.table import Ratings, Table
 
-Input = str | os.PathLike[str] | Table | Ratings
+Name = str | os.PathLike[str]
+Inputs = Name | Table | Ratings | Iterable[Name | Table | Ratings]
+Style = Callable[[Any], None] | None
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet")
 SHEET_ROWS, SHEET_COLUMNS, CELL_LENGTH = 2**20, 2**14, 2**15 - 1
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def write(frame: pd.DataFrame, path: str | os.PathLike[str], *, inputs: Input | Iterable[Input]) -> None:
+def write(frame: pd.DataFrame, path: Name, *, inputs: Inputs) -> None:
     """Write the frame in the format of the path's suffix, whole or not at all.
 
     Text that starts with =, +, - or @ stays text in a spreadsheet, and `read` gives it back unchanged.
@@ -56,12 +57,7 @@ def write(frame: pd.DataFrame, path: str | os.PathLike[str], *, inputs: Input | 
     write_styled(frame, path, inputs)
 
 
-def write_styled(
-    frame: pd.DataFrame,
-    path: str | os.PathLike[str],
-    inputs: Input | Iterable[Input],
-    style: Callable[[Any], None] | None = None,
-) -> None:
+def write_styled(frame: pd.DataFrame, path: Name, inputs: Inputs, style: Style = None) -> None:
     """As `write`. If the file is a workbook, `style` gets its worksheet before it is saved."""
     target = check_output(path, inputs)
     if has_index(frame):
@@ -87,7 +83,7 @@ def write_styled(
 
 @contextlib.contextmanager
 def replacing(target: Path) -> Iterator[IO[bytes]]:
-    """An atomic replacement whose failure is a one-line error."""
+    """Replace a file atomically, or fail with one line."""
     try:
         with _files.replacing(target) as file:
             yield file
@@ -95,10 +91,8 @@ def replacing(target: Path) -> Iterator[IO[bytes]]:
         raise TableError(f"cannot write {target} ({error.strerror or error}): choose another place.") from error
 
 
-def check_output(
-    path: str | os.PathLike[str], inputs: Input | Iterable[Input], suffixes: tuple[str, ...] = SUFFIXES
-) -> Path:
-    """The file that `write` would replace. Call it before long work, to refuse early."""
+def check_output(path: Name, inputs: Inputs, suffixes: tuple[str, ...] = SUFFIXES) -> Path:
+    """Return the file that `write` would replace. Call it before long work, to refuse early."""
     name, target = Path(path).name.lower(), Path(os.path.realpath(os.path.expanduser(path)))
     if name == "-" or (target.exists() and not target.is_file()):
         raise TableError(f"{path} is not a file that can be written: give a file's name.")
@@ -121,7 +115,7 @@ def check_output(
     return target
 
 
-def check_fits(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+def check_fits(frame: pd.DataFrame, path: Name) -> None:
     """Refuse what the format of the path cannot hold. Call it before long work, on the columns known by then."""
     if not os.fspath(path).lower().endswith(".xlsx"):
         return
@@ -139,13 +133,11 @@ def guard(cell: Any) -> Any:
 
 
 def as_text(frame: pd.DataFrame, separator: str) -> bytes:
-    """The bytes of a CSV or TSV file."""
-    guarded = pd.DataFrame(
-        {
-            guard(name): column if column.dtype.kind in "biufM" else pd.Series(map(guard, column), dtype=object)
-            for name, column in frame.reset_index(drop=True).items()
-        }
-    )
+    """Return the bytes of a CSV or TSV file."""
+    guarded = frame.reset_index(drop=True)
+    for name in (name for name, dtype in frame.dtypes.items() if dtype.kind not in "biufM"):
+        guarded[name] = pd.Series(map(guard, frame[name]), dtype=object)
+    guarded = guarded.rename(columns=guard)
     text = guarded.to_csv(index=False, sep=separator, lineterminator="\n")
     # A spreadsheet set to another separator, or a lone carriage return, would start a new cell inside bare text.
     if any(mark in text for mark in ",;\t|\r" if mark != separator):
@@ -161,9 +153,7 @@ def _of_one_type(column: pd.Series) -> pd.Series:
     return column
 
 
-def _write_workbook(
-    frame: pd.DataFrame, file: IO[bytes], path: str | os.PathLike[str], style: Callable[[Any], None] | None
-) -> None:
+def _write_workbook(frame: pd.DataFrame, file: IO[bytes], path: Name, style: Style) -> None:
     import openpyxl
 
     check_fits(frame, path)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxminimax as jm
 from jaxminimax import tables
-from jaxminimax.tables.reader import read_as_0_1
+from jaxminimax.tables.reader import read_plain
 
 
 @pytest.fixture(autouse=True)
@@ -105,8 +105,8 @@ def test_a_long_table_needs_no_header():
 
 
 def test_the_first_release_s_reading_is_still_to_be_had():
-    assert len(read_as_0_1("per_class.csv", positive="spam").names) == 4
-    assert not read_as_0_1("hidden_labels.csv").outcomes.any()
+    assert len(read_plain("per_class.csv", positive="spam", release="0.1.0").names) == 4
+    assert not read_plain("hidden_labels.csv", release="0.1.0").outcomes.any()
 
 
 @pytest.mark.parametrize(

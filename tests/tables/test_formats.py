@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxminimax import tables
-from jaxminimax.tables import cells, delimited, sheet
+from jaxminimax.tables import cells, sheet
 
 EXPERTS = np.tile([[0.25, 1, 0.5, 0.125], [0.75, 0, 0.5, 1]], 20)
 OUTCOMES = np.tile([1, 0, 0, 1], 20)
@@ -216,7 +216,7 @@ def test_the_quick_parser_agrees_with_the_slow_one(file, monkeypatch, seed):
     frame = frame.assign(id=[f"{k:04}" for k in range(300)], text=random.choice(texts, 300), y=1)
     path = file(frame.to_csv(index=False, na_rep=["", "NA"][seed % 2], sep=",;"[seed // 4], decimal=".,"[seed // 4]))
     quick = tables.read(path)
-    monkeypatch.setattr(delimited, "_regular", lambda *args: None)
+    monkeypatch.setattr("jaxminimax.tables.text._regular", lambda *args: None)
     for table in (quick, tables.read(path)):
         assert_array_equal(table.experts, frame[list("abc")].fillna(0.5).T)
         assert table.ids.tolist() == frame["id"].tolist()

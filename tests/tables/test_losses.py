@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxminimax as jm
 from jaxminimax import tables
-from jaxminimax.tables import columns
+from jaxminimax.tables import cells
 
 NAN = np.nan
 PETS = "id,text,a,b,y / 1,one,cat,Dog,cat / 2,two,owl,,dog / 3,three,CAT,owl,owl"
@@ -180,7 +180,7 @@ def test_columns_read_end_to_end_agree_with_those_read_in_turn(file, monkeypatch
         return [(table.experts.tolist(), table.names, table.notes, table.details.to_dict()) for table in found]
 
     together = results()
-    monkeypatch.setattr(columns, "BATCH", 3)
+    monkeypatch.setattr(cells, "BATCH", 3)
     assert results() == together
-    monkeypatch.setattr(columns, "SHORT", 0)
+    monkeypatch.setattr(cells, "SHORT", 0)
     assert results() == together

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -178,7 +179,7 @@ def test_the_bits_of_format_1_are_never_taken_for_classes():
 def test_format_1_is_checked_against_the_table_as_its_release_read_it():
     spam = np.array([0.1, 0.8, 0.6])
     pool = pd.DataFrame({"id": list("pqr"), "a_spam": spam, "a_ham": 1 - spam, "b_spam": 0.5, "b_ham": 0.5})
-    frame = format_1(pool, {"q": 1}, tables.reader.read_as_0_1, positive="spam")
+    frame = format_1(pool, {"q": 1}, partial(tables.reader.read_plain, release="0.1.0"), positive="spam")
     table = strictly(pool, frame, positive="spam")
     assert (len(table.names), table.outcomes[1]) == (2, 1)
     with pytest.raises(ValueError, match="another table"):

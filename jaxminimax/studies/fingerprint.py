@@ -14,6 +14,8 @@ import jax
 import numpy as np
 
 from jaxminimax._pytrees import Settings
+from jaxminimax.advisers.protocol import Adviser
+from jaxminimax.classes.oracle import Oracle
 
 _LIBRARIES = {"jaxminimax", "jax", *sys.stdlib_module_names}
 # Stored folders list these fields even at their default. Any other field of a built-in class is left out there, so a
@@ -33,6 +35,13 @@ _ALWAYS_LISTED = {
     "Contrarian": ("delay",),
     "Windows": ("count", "penalty"),
     "RegretCurve": ("count",),
+}
+# They also list these methods for a user's subclass of that base, if it defines that method.
+_IMPLIED_METHODS = {
+    (Adviser, "start"): "_pads",
+    (Adviser, "predict"): "_advise_block",
+    (Adviser, "learn"): "_advise_block",
+    (Oracle, "best"): "_batch_size _bests _centres _columns _listed _open _probe _settle _sweep _worst_regret",
 }
 
 
@@ -132,6 +141,11 @@ def _parts(value: Any) -> Any:
     if isinstance(value, type):
         members = vars(value).items()
         own = {name: each for name, each in members if name == "__call__" or not name.startswith(("__", "_abc"))}
+        for (base, method), names in _IMPLIED_METHODS.items():
+            if method in own and issubclass(value, base):
+                implied: Any = {name: types.FunctionType(digest.__code__, globals(), name) for name in names.split()}
+                implied |= {"binary": False, "_stays_inside": False} if base is Oracle else {}
+                own = implied | {name: each for name, each in own.items() if each is not vars(base).get(name, ...)}
         return value.__bases__, own
     captured = inspect.getclosurevars(value).nonlocals
     read = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}

@@ -28,6 +28,11 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def library(*values: Any) -> Any:
+    """NumPy for concrete values, since it compiles nothing, and `jax.numpy` for traced ones."""
+    return jnp if is_traced(*values) else np
+
+
 def numeric(name: str, values: ArrayInput) -> Any:
     """Return a JAX array as it is, and anything else as a NumPy array of real numbers."""
     if type(values) is np.ndarray and values.dtype.kind in "biuf":
@@ -139,12 +144,10 @@ def needs_table(experts: Any, purpose: str = "this") -> ValueError:
 
 def table_shape(experts: ArrayInput, *, classes: bool = False) -> Any:
     """Check the shape of an (N, T) table, or with `classes` also an (N, T, K) one, without reading its values."""
-    if type(experts).__name__ == "Game":
-        raise ValueError("experts is a Game, but this call covers only the binary game: pass a bare (N, T) array.")
-    if any(base.__name__ == "Oracle" for base in type(experts).__mro__):
-        raise needs_table(experts)
+    if hasattr(experts, "_not_a_table"):  # a game or a class
+        raise experts._not_a_table()
     table = numeric("experts", experts)
-    if type(experts).__name__ == "DataFrame" and _has_a_row_per_round(experts):
+    if hasattr(experts, "columns") and table.ndim == 2 and _has_a_row_per_round(experts):
         warnings.warn(
             f"experts is a data frame that seems to have a row per round, but its {len(table)} rows are read as the "
             "experts: pass frame.T, or frame.to_numpy() if the rows are the experts.",

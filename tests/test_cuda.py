@@ -111,5 +111,6 @@ def test_a_cpu_keeps_its_loop_over_single_rounds():
 
 def test_an_accelerators_large_tiles_give_the_cpus_totals():
     arguments = (slow.table(20, 50), slow.table(2, 20), np.ones(50, np.float32), jm.Hadamard(64), jax.random.key(0))
-    tiled = jax.jit(totals._in_groups, static_argnums=(6, 7))
-    np.testing.assert_allclose(tiled(*arguments, None, None, 20), tiled(*arguments, None, None, 8), atol=1e-5)
+    tiled = jax.jit(totals._in_groups, static_argnames=("mesh", "group"))
+    whole, parts = (tiled(*arguments, None, mesh=None, group=group) for group in (20, 8))
+    np.testing.assert_allclose(whole, parts, atol=1e-5)

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
-from jaxminimax.classes.oracle import Draws, Heights, Index, Oracle, Rounds, as_features, as_weights, check_walk
-from jaxminimax.kernels import tracing
+from jaxminimax.classes.oracle import Draws, Heights, Oracle, as_features, as_weights, check_walk
+from jaxminimax.kernels import Flag, Index, Number, PerRound, Rounds, tracing
 from jaxminimax.kernels.blocks import scan_game
+from jaxminimax.kernels.reductions import larger
 
 # Beyond any sum, yet finite, so that gradients stay finite too.
 _FAR = 1e30
@@ -36,13 +37,8 @@ def point(weight: Array, cut: Bool[Array, "..."]) -> Run:
 def join(left: Run, right: Run) -> Run:
     """The run of one run followed by another."""
     low, high = left.total + right.low, left.total + right.high
-    rise = _larger(_larger(left.rise, right.rise), high - left.low)
-    return Run(left.total + right.total, jnp.where(low < left.low, low, left.low), _larger(left.high, high), rise)
-
-
-def _larger(one: Array, other: Array) -> Array:
-    # A CPU vectorises this better than a maximum that minds NaN, and the total keeps any NaN.
-    return jnp.where(other > one, other, one)
+    rise = larger(larger(left.rise, right.rise), high - left.low)
+    return Run(left.total + right.total, jnp.where(low < left.low, low, left.low), larger(left.high, high), rise)
 
 
 def _levels(weights: Float[Array, "points features playouts"], cuts: Array, children: int = 2) -> list[Run]:
@@ -62,12 +58,12 @@ class Cuts(Oracle):
     _order: Int[Array, "rounds features"] = field(init=False)
     _places: Int[Array, "rounds features"] = field(init=False)
     _cuts: Bool[Array, "rounds features"] = field(init=False)
-    binary = True
-    _stays_inside: ClassVar[bool] = True
+    binary = _built_in = _stays_inside = True
+    _batch_size = 256
 
     def _sort(self, name: str, values: Any) -> None:
         # NumPy keeps apart values that float32 would tie, such as timestamps.
-        xp: Any = jnp if checks.is_traced(values) else np
+        xp = checks.library(values)
         if xp is np:
             checks.reject_first(name, np.asarray(values), np.isnan(values), "give a number, or drop that round")
         columns = xp.asarray(values).reshape(len(values), -1)
@@ -83,7 +79,7 @@ class Cuts(Oracle):
         """T, the number of rounds."""
         return len(self._order)
 
-    def best(self, weights: ArrayInput) -> Float[Array, ""]:
+    def best(self, weights: ArrayInput) -> Number:
         return _best(self, as_weights(self, weights))
 
     def _read(self, run: Run) -> Array:
@@ -93,14 +89,11 @@ class Cuts(Oracle):
     def _height(self, run: Run) -> Float[Array, "... playouts"]:
         return self._read(join(point(jnp.zeros_like(run.total), jnp.array(True)), run)).max(axis=-2)
 
-    def _is_sound(self) -> Bool[Array, ""]:
+    def _is_sound(self) -> Flag:
         return ~jnp.stack([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(self)]).any()
 
     def _columns(self, rounds: Rounds) -> Float[Array, "block 2"]:
         return jnp.broadcast_to(jnp.arange(2, dtype=self._dtype)[None], (len(rounds), 2))
-
-    def _batch_size(self) -> int:
-        return 256
 
     def _in_order(self, draws: Draws, order: Int[Array, "points features"]) -> Float[Array, "points features playouts"]:
         return draws.at(order.ravel()).reshape(*order.shape, draws.count)
@@ -145,7 +138,7 @@ class Cuts(Oracle):
 
 
 @jax.jit
-def _best(experts: Cuts, weights: Float[Array, " rounds"]) -> Float[Array, ""]:
+def _best(experts: Cuts, weights: PerRound) -> Number:
     # A subclass's own `_bests` may be the one that calls `best`.
     (height,) = Cuts._bests(experts, Draws(lambda rounds: weights[rounds, None], 1))
     return checks.nan_unless(experts._is_sound(), height)
@@ -201,7 +194,7 @@ class Intervals(Cuts):
         self._sort("x", _as_points(self.x))
 
     def _read(self, run: Run) -> Array:
-        return _larger(jnp.zeros_like(run.rise), run.rise) - run.total / 2
+        return larger(jnp.zeros_like(run.rise), run.rise) - run.total / 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -224,4 +217,4 @@ class Stumps(Cuts):
         self._sort("features", as_features(self.features))
 
     def _read(self, run: Run) -> Array:
-        return _larger(run.total / 2 - run.low, run.high - run.total / 2)
+        return larger(run.total / 2 - run.low, run.high - run.total / 2)

@@ -1,30 +1,20 @@
-"""Linear predictions of bounded norm, whose oracle is r · ‖Σ_t w_t · x_t‖."""
+"""Linear predictions and matrices of bounded norm. The oracle is the radius times the dual norm of the weights."""
 
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
-from jaxminimax.classes.oracle import (
-    Draws,
-    Heights,
-    Index,
-    Oracle,
-    Rounds,
-    as_features,
-    as_weights,
-    check_finite,
-    check_walk,
-)
-from jaxminimax.kernels import tracing
+from jaxminimax.classes.oracle import Draws, Heights, Oracle, as_features, as_weights, check_finite, check_walk
+from jaxminimax.kernels import Flag, Index, Number, PerRound, Rounds, tracing
 from jaxminimax.kernels.blocks import matmul, scan_game
 from jaxminimax.kernels.reductions import safe_sqrt
 
@@ -32,8 +22,28 @@ from jaxminimax.kernels.reductions import safe_sqrt
 _Sums = tuple[Float[Array, " features"], Float[Array, "features playouts"]]
 
 
+class Ball(Oracle):
+    """A subclass has a `radius`, and writes `_dual_norm`."""
+
+    radius: Scalar
+    _built_in = True
+
+    @property
+    def _radius(self) -> Number:
+        return jnp.asarray(self.radius, self._dtype)
+
+    def _dual_norm(self, weights: PerRound) -> Number:
+        raise NotImplementedError
+
+    def best(self, weights: ArrayInput) -> Number:
+        return checks.nan_unless(self._is_sound(), self._radius * self._dual_norm(as_weights(self, weights)))
+
+    def _is_sound(self) -> Flag:
+        return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(self)]).all() & (self._radius >= 0)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Linear(Oracle):
+class Linear(Ball):
     """Every expert who predicts 1/2 + ⟨v, x_t⟩, for a vector v of Euclidean norm at most `radius`.
 
     A playout costs O(dT), and so does a whole game for each playout. If radius · ‖x_t‖ passes 1/2, some members
@@ -50,6 +60,7 @@ class Linear(Oracle):
 
     features: ArrayInput
     radius: Scalar
+    _batch_size = 1024
 
     def __post_init__(self) -> None:
         features = as_features(self.features)
@@ -61,16 +72,8 @@ class Linear(Oracle):
         """T, the number of rounds."""
         return len(self.features)
 
-    @property
-    def _radius(self) -> Float[Array, ""]:
-        return jnp.asarray(self.radius, self._dtype)
-
-    def best(self, weights: ArrayInput) -> Float[Array, ""]:
-        height = self._radius * _norm(matmul(as_weights(self, weights), self.features))
-        return checks.nan_unless(self._is_sound(), height)
-
-    def _is_sound(self) -> Bool[Array, ""]:
-        return jnp.isfinite(self.features).all() & jnp.isfinite(self._radius) & (self._radius >= 0)
+    def _dual_norm(self, weights: PerRound) -> Number:
+        return _norm(matmul(weights, self.features))
 
     def _rows(self, rounds: Rounds) -> Float[Array, "features block"]:
         return jax.lax.dynamic_slice_in_dim(self.features, rounds[0], len(rounds)).T
@@ -78,9 +81,6 @@ class Linear(Oracle):
     def _columns(self, rounds: Rounds) -> Float[Array, "block 2"]:
         reach = self._radius * _norm(self._rows(rounds))
         return jnp.stack([0.5 - reach, 0.5 + reach], axis=1)
-
-    def _batch_size(self) -> int:
-        return 1024
 
     def _sums(self, draws: Draws) -> Float[Array, "features playouts"]:
         zeros = jnp.zeros((self.features.shape[1], draws.count), self._dtype)
@@ -115,7 +115,6 @@ def _norm(vectors: Float[Array, "features *cases"]) -> Float[Array, "*cases"]:
     return safe_sqrt((vectors**2).sum(axis=0))
 
 
-Weights = Float[Array, " rounds"]
 Basis = Float[Array, "side vectors"]
 # For each playout: its weights, and its leading singular vectors on the matrix's shorter side.
 Walk = tuple[Float[Array, "playouts rounds"], Float[Array, "playouts side vectors"]]
@@ -129,7 +128,7 @@ _SPAN = 2 * _TRACKED + 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TraceNorm(Oracle):
+class TraceNorm(Ball):
     """Every expert who predicts 1/2 + W[rows[t], columns[t]], for a matrix W of trace norm at most `radius`.
 
     Past a radius of 1/2 some members leave [0, 1]. Predictions are then clipped, the rivals are the members that stay
@@ -152,8 +151,8 @@ class TraceNorm(Oracle):
     columns: ArrayInput
     radius: Scalar
     _shape: tuple[int, int] = field(init=False)
-    _game_playouts: ClassVar[int] = 4
-    _position_playouts: ClassVar[int] = 256
+    _game_playouts = 4
+    _position_playouts = 256
 
     def __post_init__(self) -> None:
         rows, columns = _as_indices("rows", self.rows), _as_indices("columns", self.columns)
@@ -167,19 +166,13 @@ class TraceNorm(Oracle):
         """T, the number of rounds."""
         return len(self.rows)
 
-    @property
-    def _radius(self) -> Float[Array, ""]:
-        return jnp.asarray(self.radius, self._dtype)
-
-    def best(self, weights: ArrayInput) -> Float[Array, ""]:
-        return checks.nan_unless(self._is_sound(), self._radius * _top_value(self, as_weights(self, weights)))
-
-    def _is_sound(self) -> Bool[Array, ""]:
-        return jnp.isfinite(self._radius) & (self._radius >= 0)
+    def _dual_norm(self, weights: PerRound) -> Number:
+        return _top_value(self, weights)
 
     def _columns(self, rounds: Rounds) -> Float[Array, "block 2"]:
         return jnp.broadcast_to(jnp.stack([0.5 - self._radius, 0.5 + self._radius])[None], (len(rounds), 2))
 
+    @property
     def _batch_size(self) -> int:
         return min(max(2**24 // (_KRYLOV * (sum(self._shape) + self.rounds)), 1), 64)
 
@@ -188,7 +181,7 @@ class TraceNorm(Oracle):
         """Each round's place on the longer side of the matrix A of weights, and on the shorter."""
         return (self.rows, self.columns) if self._shape[0] >= self._shape[1] else (self.columns, self.rows)
 
-    def _matrix(self, weights: Weights) -> "Matrix":
+    def _matrix(self, weights: PerRound) -> "Matrix":
         (long, short), length, side = self._cells, max(self._shape), min(self._shape)
         if length * side <= _DENSE * self.rounds:
             dense = jnp.zeros((length, side), weights.dtype).at[long, short].add(weights)
@@ -207,7 +200,7 @@ class TraceNorm(Oracle):
     def _probe(self, walk: Walk, index: Index, drawn: Array, jumps: Array, future: Draws) -> tuple[Walk, Heights]:
         row, column = (side[index] for side in self._cells)
 
-        def track(weights: Weights, vectors: Basis) -> tuple[Basis, Array]:
+        def track(weights: PerRound, vectors: Basis) -> tuple[Basis, Array]:
             matrix = self._matrix(weights)
             if matrix.side <= _SPAN:
                 basis = jnp.eye(matrix.side, dtype=weights.dtype)
@@ -266,7 +259,7 @@ def _leading(matrix: Matrix, count: int, dtype: Any) -> Basis:
 
 
 @jax.jit
-def _top_value(members: TraceNorm, weights: Weights) -> Float[Array, ""]:
+def _top_value(members: TraceNorm, weights: PerRound) -> Number:
     scale = lax.stop_gradient(jnp.maximum(jnp.abs(weights).max(), 1e-18))
     # At the top vector v the value ‖Av‖ is stationary in v, so v needs no gradient.
     vector = _leading(members._matrix(lax.stop_gradient(weights) / scale), 1, weights.dtype)

@@ -1,4 +1,4 @@
-"""The base of every class, with a way through a game that needs nothing but its oracle.
+"""The base of every class, with a way through a game that needs nothing but its oracle, and the regret to a class.
 
 A `walk` holds a vector of weights for each playout: the past's, and then the playout's own. A class that knows a
 faster way to follow h as those change, a round at a time, overrides `_open`, `_probe` and `_settle`.
@@ -11,23 +11,21 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Settings
-from jaxminimax.kernels import tracing
+from jaxminimax.kernels import Flag, Index, Number, PerRound, Rounds, Table, tracing
 from jaxminimax.kernels.blocks import any_in_batch, scan_game
 
-Index = Int[Array, ""]
-Rounds = Int[Array, " block"]
 Heights = Float[Array, "jumps playouts"]
 
 # The most numbers that a walk may hold: 4 GB of float32.
 WALK_LIMIT = 2**30
 _BATCH_CELLS = 2**24
 _SHORTCUTS = frozenset(
-    {"binary", "_stays_inside", "_listed", "_columns", "_centres", "_worst_regret"}
+    {"binary", "_built_in", "_stays_inside", "_listed", "_columns", "_centres", "_worst_regret"}
     | {"_batch_size", "_bests", "_open", "_probe", "_settle", "_sweep"}
 )
 
@@ -61,6 +59,8 @@ class Oracle(Settings):
 
     rounds: int
     binary: Any = False
+    # Whether `best` is the library's own, which needs no trial.
+    _built_in: ClassVar[bool] = False
     # Whether no member can leave [0, 1], whatever the class's arrays hold.
     _stays_inside: ClassVar[bool] = False
     # How many playouts a game shares by default, and how many estimate the quantities of one position.
@@ -69,11 +69,11 @@ class Oracle(Settings):
 
     def __init_subclass__(cls) -> None:
         # A parent's shortcuts know nothing of a subclass's own members.
-        if "best" in vars(cls) and not is_built_in(cls):
+        if "best" in vars(cls) and "_built_in" not in vars(cls):
             for name in _SHORTCUTS - vars(cls).keys():
                 setattr(cls, name, vars(Oracle)[name])
 
-    def best(self, weights: Float[Array, " rounds"]) -> Float[Array, ""]:
+    def best(self, weights: PerRound) -> Number:
         """h(w), the greatest Σ_t w_t · (f_t − 1/2) of any member f.
 
         Args:
@@ -93,13 +93,16 @@ class Oracle(Settings):
         doubles = (leaf for leaf in jax.tree.leaves(self) if getattr(leaf, "dtype", None) == np.float64)
         return checks.float_dtype(next((leaf for leaf in doubles if leaf.ndim), np.float32(0)))
 
-    def _is_sound(self) -> Bool[Array, ""]:
+    def _is_sound(self) -> Flag:
         """Whether traced fields would have passed the constructor's checks."""
         return jnp.array(True)
 
-    def _listed(self) -> Float[Array, "experts rounds"]:
+    def _listed(self) -> Table:
         """The table that its members are made from, if there is one."""
-        raise checks.needs_table(self)
+        raise self._not_a_table()
+
+    def _not_a_table(self) -> ValueError:
+        return checks.needs_table(self)
 
     def _each_best(self, weights: Float[Array, "cases rounds"]) -> Float[Array, " cases"]:
         return jax.vmap(lambda each: jnp.asarray(self.best(each), each.dtype))(weights)
@@ -112,16 +115,17 @@ class Oracle(Settings):
             down, up = self._each_best(jnp.stack([-unit, unit]))
             return jnp.stack([0.5 - down, 0.5 + up])
 
-        return jax.lax.map(ends, rounds, batch_size=min(self._batch_size(), len(rounds)))
+        return jax.lax.map(ends, rounds, batch_size=min(self._batch_size, len(rounds)))
 
-    def _centres(self) -> Float[Array, " rounds"] | None:
+    def _centres(self) -> PerRound | None:
         """Predictions that the members keep close to, if they do. Centring on them makes the variance small."""
         return None
 
-    def _worst_regret(self, predictions: Array, signs: Array, observed: Array) -> Float[Array, ""] | None:
+    def _worst_regret(self, predictions: Array, signs: Array, observed: Array) -> Number | None:
         """The regret in the worst case over hidden outcomes, if it knows a way that needs no linearity."""
         return None
 
+    @property
     def _batch_size(self) -> int:
         """The most playouts that `_bests` should take at once."""
         return max(_BATCH_CELLS // self.rounds, 1)
@@ -142,7 +146,7 @@ class Oracle(Settings):
         """
         return walk, jax.lax.map(lambda jump: self._each_best(walk.at[:, index].set(jump)), jumps)
 
-    def _settle(self, walk: Any, index: Index, weight: Float[Array, ""]) -> Any:
+    def _settle(self, walk: Any, index: Index, weight: Number) -> Any:
         """The walk once the round has its true weight."""
         return walk.at[:, index].set(weight)
 
@@ -159,10 +163,10 @@ class Oracle(Settings):
 
 def is_built_in(cls: type[Oracle]) -> bool:
     """Whether its oracle is one of the library's own."""
-    return cls.best is not Oracle.best and getattr(cls.best, "__module__", "").startswith("jaxminimax.")
+    return cls._built_in
 
 
-def as_weights(experts: Oracle, weights: ArrayInput) -> Float[Array, " rounds"]:
+def as_weights(experts: Oracle, weights: ArrayInput) -> PerRound:
     """Check the argument of a built-in class's `best`."""
     vector = checks.per_round("weights", weights, (-1, experts.rounds))
     check_finite("weights", vector)
@@ -199,7 +203,7 @@ def check_walk(experts: Oracle, cells: int, count: int) -> None:
 
 def check_oracle(experts: Oracle) -> Oracle:
     """Try a user's oracle on a few weights, and reject one that cannot be an h."""
-    if is_built_in(type(experts)):
+    if experts._built_in:
         return experts
     name = type(experts).__name__
     if type(experts).best is Oracle.best or not hasattr(experts, "rounds"):
@@ -241,35 +245,24 @@ def _trial(experts: Oracle) -> Float[Array, " 4"]:
     return experts._each_best(jnp.stack([0 * some, some, -some, 2 * some]))
 
 
-PerRound = Float[Array, " rounds"]
-
-
-def _ends(experts: Oracle) -> tuple[PerRound, PerRound]:
-    """The lowest and the highest prediction of each round, which may lie outside [0, 1]."""
-
-    def step(_: None, rounds: Array) -> tuple[None, tuple[Array, Array]]:
-        columns = experts._columns(rounds)
-        return None, (columns.min(axis=1), columns.max(axis=1))
-
-    return scan_game(step, None, experts.rounds, 256)[1]
-
-
 def class_regrets(experts: Oracle, predictions: PerRound, outcomes: PerRound, observed: Array) -> Float[Array, " 2"]:
     """The regret, and its worst case over the outcomes not observed. Where they are not linear, upper bounds."""
     true, hides = class_regret(experts, predictions, outcomes), any_in_batch(~observed.all())
-    return jnp.stack(
-        [true, tracing.cond(hides, lambda: class_regret(experts, predictions, outcomes, observed), lambda: true)]
-    )
+    worst = tracing.cond(hides, lambda: class_regret(experts, predictions, outcomes, observed), lambda: true)
+    return jnp.stack([true, worst])
 
 
-def class_regret(
-    experts: Oracle, predictions: PerRound, outcomes: PerRound, seen: Array | None = None
-) -> Float[Array, ""]:
-    """The worst regret over the outcomes not seen, which by default are none."""
+def class_regret(experts: Oracle, predictions: PerRound, outcomes: PerRound, seen: Array | None = None) -> Number:
+    """Σ s · (1/2 − p) + h(s) for the outcomes' signs s, in the worst case over those not `seen`."""
     signs, observed = 2 * outcomes - 1, jnp.ones(outcomes.shape, bool) if seen is None else seen
     if (exact := experts._worst_regret(predictions, signs, observed)) is not None:
         return exact
-    lowest, highest = _ends(experts)
+
+    def ends(_: None, rounds: Rounds) -> tuple[None, tuple[Array, Array]]:
+        columns = experts._columns(rounds)
+        return None, (columns.min(axis=1), columns.max(axis=1))
+
+    lowest, highest = scan_game(ends, None, experts.rounds, 256)[1]
     low, high = jnp.clip(lowest, 0, 1), jnp.clip(highest, 0, 1)
     # A hidden round costs |f − p|, which is at most its chord, and equal to it for members that keep to the ends.
     at_low, at_high = jnp.abs(low - predictions), jnp.abs(high - predictions)
@@ -284,7 +277,7 @@ def class_regret(
     return jnp.where(checks.in_unit_interval(jnp.stack([lowest, highest])), bounds[0], bounds.min())
 
 
-def check_hidden(experts: Oracle, observed: Array, *, scored: bool = False) -> Bool[Array, ""]:
+def check_hidden(experts: Oracle, observed: Array, *, scored: bool = False) -> Flag:
     """Refuse hidden rounds where they are not linear, unless the class can be `scored` on them. Traced, it tells."""
     if scored and type(experts)._worst_regret is not Oracle._worst_regret:
         return jnp.array(True)

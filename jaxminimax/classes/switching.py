@@ -1,41 +1,41 @@
-"""Sequences of a table's experts with few switches."""
+"""Sequences of a table's experts with few switches, by dynamic programming.
+
+Entry (j, n) of a table is the best total of some rounds with at most j switches, if the next round is expert n's.
+The rule is the same forwards and backwards, and h is the best sum of a table from each side.
+"""
 
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Settings
-from jaxminimax.classes.oracle import Draws, Heights, Index, Oracle, Rounds, as_weights, check_walk
-from jaxminimax.kernels import tracing
+from jaxminimax.classes.oracle import Draws, Heights, Oracle, as_weights, check_walk
+from jaxminimax.kernels import Flag, Index, Number, PerExpert, PerRound, Rounds, Table, tracing
 from jaxminimax.kernels.blocks import matmul, scan_blocks, take
-from jaxminimax.kernels.reductions import hard_maximum
+from jaxminimax.kernels.reductions import hard_maximum, larger
 
-Table = Float[Array, "levels experts playouts"]
-Past = Float[Array, "levels experts"]
+Later = Float[Array, "levels experts playouts"]
+Earlier = Float[Array, "levels experts"]
 Gains = Float[Array, "rounds experts"]
 
 # A CPU is twice as fast on a few small arrays as on one that holds every level.
 _PARTS = 8
 
 
-def _larger(one: Array, other: Array) -> Array:
-    return jnp.where(other > one, other, one)
-
-
-def forward(past: Past, gains: Float[Array, " experts"]) -> tuple[Past, Float[Array, ""]]:
+def forward(past: Earlier, gains: PerExpert) -> tuple[Earlier, Number]:
     """The past's table after one more round, held relative to its best so that it does not drift; and that best."""
     totals = past + gains[None]
     tops = hard_maximum(totals, 1)
     lead = lax.stop_gradient(tops[-1])
-    return _larger(totals, jnp.append(-jnp.inf, tops[:-1])[:, None]) - lead, lead
+    return larger(totals, jnp.append(-jnp.inf, tops[:-1])[:, None]) - lead, lead
 
 
 def _parts(levels: Array) -> list[Array]:
@@ -43,19 +43,19 @@ def _parts(levels: Array) -> list[Array]:
 
 
 def extended(
-    table: Table,
+    table: Later,
     gains: Gains,
     weights: Float[Array, "rounds playouts"],
     read: Callable[..., Any] | None = None,
     *extras: Array,
-) -> tuple[Table, Any]:
+) -> tuple[Later, Any]:
     """The table after these rounds, and `read(its parts, the round's gains, *its extras)` before each, stacked."""
 
     def switched(totals: list[Array], tops: list[Array]) -> list[Array]:
         # Switching at the start of the next round, and not at the end of this one, lets XLA update in place.
         below = jnp.concatenate([jnp.full_like(tops[0][:1], -jnp.inf), *tops])[:-1]
         rivals = _parts(below) if len(totals) < len(table) else [below[:1], *tops[:-1]]
-        return [_larger(part, rival[:, None]) for part, rival in zip(totals, rivals, strict=True)]
+        return [larger(part, rival[:, None]) for part, rival in zip(totals, rivals, strict=True)]
 
     def step(carry: tuple[list[Array], list[Array]], now: tuple[Array, ...]) -> tuple[Any, Any]:
         (gain, weight, *others), parts = now, switched(*carry)
@@ -67,16 +67,18 @@ def extended(
     return jnp.concatenate(switched(*carry)), reads
 
 
-def meet(later: list[Array], gains: Array, past: Past, jumps: Float[Array, " jumps"]) -> Float[Array, "jumps playouts"]:
+def meet(
+    later: list[Array], gains: Array, past: Earlier, jumps: Float[Array, " jumps"]
+) -> Float[Array, "jumps playouts"]:
     """Each playout's best total, with each jump as the weight of the round between the past and the later rounds."""
     spare = _parts(past[::-1]) if len(later) > 1 else [past[::-1]]
     sums = [hard_maximum(part + rest[:, :, None], 0) for part, rest in zip(later, spare, strict=True)]
-    through = functools.reduce(_larger, sums)
+    through = functools.reduce(larger, sums)
     return jnp.stack([hard_maximum(through + jump * gains[:, None], 0) for jump in jumps])
 
 
 @jax.jit
-def best_total(empty: Past, gains: Gains) -> Float[Array, ""]:
+def best_total(empty: Earlier, gains: Gains) -> Number:
     """The greatest sum of gains along any sequence. `empty` is a table of zeros."""
     table, leads = tracing.scan(forward, empty, gains)
     # The last term keeps a NaN, which a maximum may drop.
@@ -84,10 +86,10 @@ def best_total(empty: Past, gains: Gains) -> Float[Array, ""]:
 
 
 @jax.jit
-def best_path(empty: Past, gains: Gains) -> Int[Array, " rounds"]:
+def best_path(empty: Earlier, gains: Gains) -> Int[Array, " rounds"]:
     """The experts of a sequence that attains `best_total` with the fewest switches."""
 
-    def onwards(past: Past, column: Array) -> tuple[Past, tuple[Array, Array]]:
+    def onwards(past: Earlier, column: Array) -> tuple[Earlier, tuple[Array, Array]]:
         totals = past + column[None]
         beaten = jnp.pad(totals[:-1].max(axis=1, keepdims=True) > totals[1:], ((1, 0), (0, 0)))
         return forward(past, column)[0], (beaten, lax.argmax(totals, 1, jnp.int32))
@@ -105,7 +107,7 @@ def best_path(empty: Past, gains: Gains) -> Int[Array, " rounds"]:
 
 
 # The past's table, and the playouts' tables of the rounds after each stretch between checkpoints.
-Walk = tuple[Past, Float[Array, "checkpoints levels experts playouts"]]
+Walk = tuple[Earlier, Float[Array, "checkpoints levels experts playouts"]]
 
 _CHECKPOINT_CELLS = 2**24
 
@@ -127,14 +129,16 @@ class Switching(Oracle):
 
     experts: ArrayInput
     switches: int
-    _stays_inside: ClassVar[bool] = True
+    _built_in = _stays_inside = True
+    _batch_size = 256
 
     def __post_init__(self) -> None:
         if isinstance(self.experts, Oracle):
             raise checks.needs_table(self.experts, "Switching")
-        if getattr(self.experts, "delay", 0) or not getattr(self.experts, "is_binary", True):
+        game: Any = self.experts if isinstance(self.experts, Settings) else None
+        if game and (game.delay or not game.is_binary):
             raise ValueError("Switching covers only the binary game without a delay: pass an (N, T) array in [0, 1].")
-        table = checks.as_experts(self.experts.table if isinstance(self.experts, Settings) else self.experts)
+        table = checks.as_experts(game.table if game else self.experts)
         self._set(experts=table, switches=checks.as_count("switches", self.switches, minimum=0))
 
     @property
@@ -143,11 +147,11 @@ class Switching(Oracle):
         return self.experts.shape[1]
 
     @property
-    def binary(self) -> Bool[Array, ""]:
+    def binary(self) -> Flag:
         """Whether every prediction is 0 or 1."""
         return checks.is_binary(self.experts).all()
 
-    def best(self, weights: ArrayInput) -> Float[Array, ""]:
+    def best(self, weights: ArrayInput) -> Number:
         gains = as_weights(self, weights)[None] * (self.experts - 0.5)
         return checks.nan_unless(self._is_sound(), best_total(self._no_past, gains.T))
 
@@ -169,32 +173,29 @@ class Switching(Oracle):
         signs = jnp.nan_to_num(2 * checks.as_float(seen, self._dtype) - 1)
         return best_path(self._no_past, signs[:, None] * (self.experts.T - 0.5))
 
-    def _is_sound(self) -> Bool[Array, ""]:
+    def _is_sound(self) -> Flag:
         return checks.in_unit_interval(self.experts)
 
-    def _listed(self) -> Float[Array, "experts rounds"]:
+    def _listed(self) -> Table:
         return self.experts
 
     def _columns(self, rounds: Rounds) -> Float[Array, "block experts"]:
         return take(self.experts, rounds).T
 
-    def _centres(self) -> Float[Array, " rounds"]:
+    def _centres(self) -> PerRound:
         return self.experts.mean(axis=0)
 
-    def _worst_regret(self, predictions: Array, signs: Array, observed: Array) -> Float[Array, ""]:
+    def _worst_regret(self, predictions: Array, signs: Array, observed: Array) -> Number:
         gaps = self.experts - predictions[None]
         return best_total(self._no_past, jnp.where(observed[None], signs[None] * gaps, jnp.abs(gaps)).T)
 
-    def _batch_size(self) -> int:
-        return 256
-
-    def _empty(self, count: int) -> Table:
+    def _empty(self, count: int) -> Later:
         levels = min(self.switches, self.rounds - 1) + 1
         check_walk(self, 4 * levels * len(self.experts), count)
         return jnp.zeros((levels, len(self.experts), count), self._dtype)
 
     @property
-    def _no_past(self) -> Past:
+    def _no_past(self) -> Earlier:
         return self._empty(1)[:, :, 0]
 
     def _gains(self, rounds: Rounds) -> tuple[Float[Array, "block experts"], Float[Array, " block"]]:
@@ -204,7 +205,7 @@ class Switching(Oracle):
         return columns - centres[:, None], centres - 0.5
 
     def _bests(self, draws: Draws) -> Float[Array, " playouts"]:
-        def step(carry: tuple[Table, Array], rounds: Rounds) -> tuple[tuple[Table, Array], None]:
+        def step(carry: tuple[Later, Array], rounds: Rounds) -> tuple[tuple[Later, Array], None]:
             (gains, centres), weights = self._gains(rounds), draws.at(rounds)
             table = extended(carry[0], gains, weights)[0]
             lead = lax.stop_gradient(table[-1].max(axis=0))
@@ -219,7 +220,7 @@ class Switching(Oracle):
         kept = max(_CHECKPOINT_CELLS // self._empty(count).size, 1)
         return min(1 << (-(-self.rounds // kept) - 1).bit_length(), 256)
 
-    def _back(self, table: Table, first: Index, stride: int, future: Draws) -> Table:
+    def _back(self, table: Later, first: Index, stride: int, future: Draws) -> Later:
         """The table of the rounds from `first` on, from that of the next checkpoint."""
         rounds = (first // stride + 1) * stride - 1 - jnp.arange(stride, dtype=jnp.int32)
         real, rounds = (rounds >= first) & (rounds < self.rounds), jnp.minimum(rounds, self.rounds - 1)
@@ -233,7 +234,7 @@ class Switching(Oracle):
         step = jax.checkpoint(lambda table, first: (self._back(table, first, stride, future), table))
         return self._no_past, tracing.scan(step, empty, firsts, reverse=True)[1]
 
-    def _after(self, walk: Walk, index: Index, future: Draws) -> Table:
+    def _after(self, walk: Walk, index: Index, future: Draws) -> Later:
         """The playouts' table of the rounds after this one."""
         stride = self._stride(future.count)
         table = walk[1][index // stride]
@@ -250,7 +251,7 @@ class Switching(Oracle):
         return forward(walk[0], weight * self._gains(index[None])[0][0])[0], walk[1]
 
     def _sweep(self, walk: Walk, rounds: Rounds, jumps: Array, weights: Array, future: Draws) -> tuple[Walk, Array]:
-        def rise(later: list[Array], gains: Array, past: Past, jump: Array) -> Array:
+        def rise(later: list[Array], gains: Array, past: Earlier, jump: Array) -> Array:
             up, down = meet(later, gains, past, jnp.stack([jump, -jump]))
             return (up - down).mean() / 2
 

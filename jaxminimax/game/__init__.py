@@ -1,1 +1,1 @@
-"""Positions, playouts, and the quantities that are reductions of them."""
+"""The rules of a game, and the regret of any predictions in it."""

@@ -1,31 +1,31 @@
 """The regret of a sequence of predictions, summed from per-round differences, for any loss."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax.classes.oracle import check_hidden, class_regrets
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels import tracing
+from jaxminimax.kernels import Flag, Number, PerExpert, PerRound, tracing
 from jaxminimax.kernels.blocks import add_exactly
 from jaxminimax.kernels.reductions import hard_maximum
 
 Predictions = Float[Array, "rounds *classes"]
-Outcomes = Float[Array, " rounds"]
 
 
-def as_outcomes(game: Game, outcomes: ArrayInput, name: str = "outcomes") -> Outcomes:
+def as_outcomes(game: Game, outcomes: ArrayInput, name: str = "outcomes") -> PerRound:
     """Check an outcome for each round, and put them on the device. NaN is an unknown one, as is a class of −1."""
     values = checks.per_round(name, outcomes, game.shape)
     if game.loss.has_classes:
-        xp: Any = jnp if checks.is_traced(values) else np
+        xp = checks.library(values)
         values = xp.asarray(values).astype(game.dtype)
         values = xp.where(values == -1, np.nan, values)
     check_outcomes(game, name, values)
@@ -42,18 +42,6 @@ def check_outcomes(game: Game, name: str, values: Any) -> None:
         host = checks.in_working_precision(values)
         bad = ~game.loss.are_outcomes(host) & ~np.isnan(host)
         checks.reject_first(name, np.asarray(values), bad, game.loss.outcome_hint)
-
-
-def as_flags(game: Game, observed: ArrayInput, outcomes: Outcomes) -> tuple[Bool[Array, " rounds"], Bool[Array, ""]]:
-    """Check which outcomes were seen, by default all. Also returns whether traced ones pass."""
-    flags = np.ones(game.rounds) if observed is None else checks.per_round("observed", observed, game.shape)
-    checks.check_binary("observed", flags)
-    xp: Any = jnp if checks.is_traced(flags, outcomes) else np
-    flags, outcomes = xp.asarray(flags).astype(np.float32), xp.asarray(outcomes)
-    if xp is np:
-        hint = f"{game.loss.outcome_hint}, or mark its round as not observed"
-        checks.reject_first("outcomes", outcomes, np.isnan(outcomes) & (flags != 0), hint)
-    return flags != 0, (checks.is_binary(flags) & (game.loss.are_outcomes(outcomes) | (flags == 0))).all()
 
 
 def as_predictions(game: Game, name: str, predictions: ArrayInput) -> Predictions:
@@ -85,7 +73,7 @@ def total(game: Game, terms: Callable[..., Any], *per_round: Array) -> Array:
     rules.need_table(game)
 
     def block_sum(rounds: Array) -> Array:
-        block = jax.vmap(terms)(rules.columns(game, rounds)[0], *(rules.during(each, rounds) for each in per_round))
+        block = rules.map_block(terms, game, rounds, per_round)
         real = rules.is_real(game, rounds)
         sums = jax.tree.map(lambda each: jax.vmap(jnp.where, (0, 0, None))(real, each, 0).sum(axis=0), block)
         return jnp.asarray(sums)
@@ -97,21 +85,22 @@ def total(game: Game, terms: Callable[..., Any], *per_round: Array) -> Array:
     return jnp.add(*rules.scan_rounds(step, (zeros, zeros), game)[0])
 
 
+def _terms(game: Game, column: Array, prediction: Array, outcome: Array, seen: Array) -> tuple[PerExpert, PerExpert]:
+    """A round's regret to each expert: the true one, and the worst case if the outcome was not seen."""
+    true = game.loss.regrets(prediction, column, outcome)
+    return true, jnp.where(seen, true, game.loss.worst_regrets(prediction, column))
+
+
 @jax.jit
 @tracing.portable
-def regrets(game: Game, predictions: Predictions, outcomes: Outcomes, observed: Array) -> Float[Array, " 2"]:
+def regrets(game: Game, predictions: Predictions, outcomes: PerRound, observed: Array) -> Float[Array, " 2"]:
     """The regret on these outcomes, and its worst case over those not observed. Every outcome must be finite."""
     if game.is_class:
         return class_regrets(game.experts, predictions, outcomes, observed)
-
-    def terms(column: Array, prediction: Array, outcome: Array, seen: Array) -> tuple[Array, Array]:
-        true = game.loss.regrets(prediction, column, outcome)
-        return true, jnp.where(seen, true, game.loss.worst_regrets(prediction, column))
-
-    return hard_maximum(total(game, terms, predictions, outcomes, observed), 1)
+    return hard_maximum(total(game, functools.partial(_terms, game), predictions, outcomes, observed), 1)
 
 
-def running_regret(game: Game, predictions: Predictions, outcomes: Outcomes, observed: ArrayInput) -> np.ndarray:
+def running_regret(game: Game, predictions: Predictions, outcomes: PerRound, observed: ArrayInput) -> np.ndarray:
     """The regret after each round against the best expert so far, with those not observed at their worst."""
     rules.need_table(game)
     long = rules.padded(game)
@@ -120,14 +109,9 @@ def running_regret(game: Game, predictions: Predictions, outcomes: Outcomes, obs
 
 
 @jax.jit
-def _running_regret(game: Game, *per_round: Array) -> Float[Array, " rounds"]:
-    def terms(column: Array, prediction: Array, outcome: Array, seen: Array) -> Array:
-        loss = game.loss
-        return jnp.where(seen, loss.regrets(prediction, column, outcome), loss.worst_regrets(prediction, column))
-
+def _running_regret(game: Game, *per_round: Array) -> PerRound:
     def step(sums: tuple[Array, Array], rounds: Array) -> tuple[tuple[Array, Array], Array]:
-        block = jax.vmap(terms)(rules.columns(game, rounds)[0], *(rules.during(each, rounds) for each in per_round))
-        running = jnp.cumsum(block, axis=0)
+        running = jnp.cumsum(rules.map_block(functools.partial(_terms, game), game, rounds, per_round)[1], axis=0)
         return _added(sums, running[-1]), (jnp.add(*sums)[None] + running).max(axis=1)
 
     zeros = jnp.zeros(game.count, game.dtype)
@@ -136,7 +120,7 @@ def _running_regret(game: Game, *per_round: Array) -> Float[Array, " rounds"]:
 
 @jax.jit
 @tracing.portable
-def overshoot(game: Game, predictions: Predictions, outcomes: Outcomes) -> Float[Array, ""]:
+def overshoot(game: Game, predictions: Predictions, outcomes: PerRound) -> Number:
     """The most that outcomes outside the loss's range add to the regret, and so to any bound on it."""
 
     def terms(column: Array, prediction: Array, outcome: Array) -> Array:
@@ -146,9 +130,7 @@ def overshoot(game: Game, predictions: Predictions, outcomes: Outcomes) -> Float
     return jnp.maximum(total(game, terms, predictions, outcomes).max(), 0)
 
 
-def certified_regret(
-    experts: Experts, predictions: ArrayInput, outcomes: ArrayInput, observed: ArrayInput
-) -> Float[Array, ""]:
+def certified_regret(experts: Experts, predictions: ArrayInput, outcomes: ArrayInput, observed: ArrayInput) -> Number:
     """The regret of any predictions, in the exact worst case over the outcomes that were never seen.
 
     Under a loss with a range, those are taken to lie in it.
@@ -176,12 +158,15 @@ def certified_regret(
     return checks.nan_unless(valid, regrets(game, forecasts, seen, observed)[1])
 
 
-def as_seen(game: Game, outcomes: ArrayInput, observed: ArrayInput) -> tuple[Outcomes, Array, Bool[Array, ""]]:
+def as_seen(game: Game, outcomes: ArrayInput, observed: ArrayInput) -> tuple[PerRound, Array, Flag]:
     """The outcomes with 0 for each hidden one, whatever it was; the flags; and whether traced values pass."""
     values = checks.per_round("outcomes", outcomes, game.shape)
-    xp: Any = jnp if checks.is_traced(values, observed) else np
-    if observed is not None:
-        flags = xp.asarray(checks.per_round("observed", observed, game.shape))
-        values = xp.where(flags.astype(bool), xp.asarray(values).astype(game.dtype), 0)
-    seen = as_outcomes(game, values)
-    return seen, *as_flags(game, observed, seen)
+    flags = np.ones(game.rounds) if observed is None else checks.per_round("observed", observed, game.shape)
+    checks.check_binary("observed", flags)
+    xp = checks.library(values, flags)
+    flags, values = xp.asarray(flags).astype(np.float32), xp.asarray(values)
+    seen = as_outcomes(game, xp.where(flags != 0, values, xp.zeros_like(values)))
+    if xp is np and not checks.is_traced(seen):
+        hint = f"{game.loss.outcome_hint}, or mark its round as not observed"
+        checks.reject_first("outcomes", np.asarray(seen), np.isnan(seen), hint)
+    return seen, flags != 0, (checks.is_binary(flags) & game.loss.are_outcomes(seen)).all()

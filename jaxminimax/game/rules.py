@@ -1,8 +1,11 @@
-"""A game holds the rules: the experts' predictions, the loss, and how late outcomes arrive."""
+"""A game holds the rules: the experts' predictions, the loss, and how late outcomes arrive.
+
+Rounds on which all experts agree change no regret, so games of nearly one length are padded to share a program.
+"""
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,9 +17,10 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Settings, brief
 from jaxminimax.classes.oracle import Oracle, check_oracle
+from jaxminimax.kernels import Flag, Index, Rounds
 from jaxminimax.kernels.blocks import rows_of, scan_game
 from jaxminimax.losses.categorical import Binary
-from jaxminimax.losses.loss import Column, Loss
+from jaxminimax.losses.loss import Loss
 
 # A bare (N, T) array of chances of a 1, a class given by an oracle, or a `Game`.
 Experts = Any
@@ -49,7 +53,7 @@ class Game(Settings):
     # Whether it stands for a bare array, which has no gaps and which users' own classes get back.
     _bare: bool = dataclasses.field(default=False, init=False)
     # The true number of rounds, if the table is padded with rounds on which all experts agree.
-    _horizon: Int[Array, ""] | None = dataclasses.field(default=None, init=False)
+    _horizon: Index | None = dataclasses.field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.experts, Game):
@@ -101,6 +105,9 @@ class Game(Settings):
             return self.experts._listed()
         return self.experts if self._bare else self.loss.filled(self.experts)
 
+    def _not_a_table(self) -> ValueError:
+        return ValueError("experts is a Game, but this call covers only the binary game: pass a bare (N, T) array.")
+
 
 def as_loss(loss: Any) -> Loss:
     """Check a `loss` argument. None is the binary game's."""
@@ -134,7 +141,7 @@ def as_class(experts: Experts) -> Oracle | None:
 
 
 def as_given(game: Game) -> Experts:
-    """What a user's own class is passed: a bare array as a bare array. Only built-ins meet a padded game."""
+    """The game as a user's own class gets it: a bare array as a bare array. Only built-ins meet a padded game."""
     return game.experts if game._bare and game._horizon is None else game
 
 
@@ -159,7 +166,7 @@ def binary_table(experts: Experts, purpose: str) -> ArrayInput:
 
 
 def describe(game: Game) -> str:
-    """What sets a game apart from a bare array's, for error messages."""
+    """Name the rule that sets a game apart from a bare array's, for an error."""
     return f"a delay of {game.delay}" if game.delay else f"{type(game.loss).__name__} loss"
 
 
@@ -175,12 +182,10 @@ def is_real(game: Game, rounds: Int[Array, "*block"]) -> Bool[Array, "*block"]:
 
 def outline(game: Game) -> Game:
     """The game with only the shape of its table. A class stays whole."""
-    return (
-        game if game.is_class else game._replace(experts=jax.ShapeDtypeStruct(game.experts.shape, game.experts.dtype))
-    )
+    return game if game.is_class else game._replace(experts=jax.ShapeDtypeStruct(game.shape, game.experts.dtype))
 
 
-def is_valid(game: Game) -> Bool[Array, ""]:
+def is_valid(game: Game) -> Flag:
     """Whether a traced game would have passed the constructor's checks."""
     if game.is_class:
         return game.experts._is_sound()
@@ -200,7 +205,7 @@ def _opened(game: Game, turned: Array) -> tuple[Array, Bool[Array, "block expert
     return jax.vmap(game.loss.filled)(turned), jax.vmap(game.loss.awake)(turned)
 
 
-def columns(game: Game, rounds: Int[Array, " block"]) -> tuple[Array, Bool[Array, "block experts"]]:
+def columns(game: Game, rounds: Rounds) -> tuple[Array, Bool[Array, "block experts"]]:
     """`open_columns` for consecutive rounds. A class shows some predictions, with each round's lowest and highest."""
     if game.is_class:
         shown = game.experts._columns(rounds)
@@ -208,36 +213,30 @@ def columns(game: Game, rounds: Int[Array, " block"]) -> tuple[Array, Bool[Array
     return _opened(game, rows_of(game.experts, rounds))
 
 
-def during(values: Array, rounds: Int[Array, " block"]) -> Array:
+def during(values: Array, rounds: Rounds) -> Array:
     """The entries for consecutive rounds, along the first axis."""
     return jax.lax.dynamic_slice_in_dim(values, rounds[0], len(rounds))
 
 
 def scan_rounds(step: Callable[[Any, Array], tuple[Any, Any]], carry: Any, game: Game, width: int = 0) -> Any:
     """Scan `step(carry, consecutive rounds)` over a game, in blocks that suit the device and arrays of that `width`."""
-    cells = max(
-        _CLASS_WIDTH if game.is_class else math.prod(game.shape) // game.rounds, math.prod(game.loss.shape), width
-    )
-    return scan_game(step, carry, game.rounds, cells)
+    cells = _CLASS_WIDTH if game.is_class else math.prod(game.shape) // game.rounds
+    return scan_game(step, carry, game.rounds, max(cells, math.prod(game.loss.shape), width))
+
+
+def map_block(describe: Callable[..., Any], game: Game, rounds: Rounds, per_round: Sequence[Array]) -> Any:
+    """`describe(column, *entries)` for consecutive rounds, stacked."""
+    return jax.vmap(describe)(columns(game, rounds)[0], *(during(values, rounds) for values in per_round))
 
 
 def each_round(describe: Callable[..., Any], game: Game, *per_round: Array) -> Any:
-    """`describe(column, *entries)` for every round, stacked."""
-
-    def step(_: None, rounds: Array) -> tuple[None, Any]:
-        entries = (during(values, rounds) for values in per_round)
-        return None, jax.vmap(describe)(columns(game, rounds)[0], *entries)
-
-    return scan_rounds(step, None, game)[1]
+    """`map_block` over the whole game."""
+    return scan_rounds(lambda _, rounds: (None, map_block(describe, game, rounds, per_round)), None, game)[1]
 
 
 def spreads(game: Game) -> Array:
     """For each round, the most by which two experts' losses can differ."""
-
-    def spread(column: Column) -> Array:
-        return game.loss.spread(column).astype(game.dtype)
-
-    return each_round(spread, game)
+    return each_round(lambda column: game.loss.spread(column).astype(game.dtype), game)
 
 
 # Games this short are solved exactly, at a cost that doubles with each round.
@@ -282,14 +281,14 @@ def with_agreement(game: Game, rounds: int) -> Game:
 
 
 def padded(game: Game) -> Game:
-    """The game at its padded length, which remembers the true one. A delay would deal out the padding unevenly."""
+    """The game at its padded length, which remembers the true one. A delay would split the padding unevenly."""
     if game.is_class or game.delay or game.rounds <= _EXACT_ROUNDS or game._horizon is not None:
         return game
     return with_agreement(game, padded_length(game.rounds))._replace(_horizon=np.asarray(game.rounds, np.int32))
 
 
 def split_round_robin(game: Game) -> Array:
-    """The table's columns dealt in turn to delay + 1 hands. Each hand has its last outcome before its next round."""
-    hands = min(game.delay + 1, game.rounds)
-    table = with_agreement(game, -(-game.rounds // hands) * hands).experts
-    return jnp.moveaxis(table.reshape(game.count, -1, hands, *table.shape[2:]), 2, 0)
+    """Give the table's columns in turn to delay + 1 copies. Each copy has its last outcome before its next round."""
+    copies = min(game.delay + 1, game.rounds)
+    table = with_agreement(game, -(-game.rounds // copies) * copies).experts
+    return jnp.moveaxis(table.reshape(game.count, -1, copies, *table.shape[2:]), 2, 0)

@@ -1,4 +1,4 @@
-"""Long games, a block of rounds at a time: little memory, few kernel launches, and no drift in float32."""
+"""Loops over a long game, a block of rounds at a time: little memory, few kernel launches, and no drift in float32."""
 
 import contextlib
 from collections.abc import Callable
@@ -7,17 +7,22 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from jaxminimax.kernels import tracing
+from jaxminimax.kernels import Flag, Index, Number, Rounds, Totals, tracing
 from jaxminimax.kernels.devices import by_platform
 
 Carry = TypeVar("Carry")
+Step = Callable[[Any, Rounds], tuple[Any, Any]]
 
 BLOCK = 256
 _ACCELERATOR_CELLS = 2**23
 # Sums inside a block are plain float32 ones.
 _LONGEST_BLOCK = 2**14
+# An accelerator holds the totals after each of so many cells' worth of rounds, and decides a window of them at once.
+_PIECE_CELLS, _WINDOW = 2**24, 16
+# Under so many cells, a CPU spends more on a search's steps than on the values that it spares.
+_SEARCH_CELLS = 2**11
 _sharers = jax.make_user_context(1)
 
 
@@ -27,7 +32,7 @@ def matmul(left: Array, right: Array) -> Array:
 
 
 @jax.custom_batching.custom_vmap
-def any_in_batch(flag: Bool[Array, ""]) -> Bool[Array, ""]:
+def any_in_batch(flag: Flag) -> Flag:
     """The flag, or under `vmap` whether any is set. A `cond` on this stays a branch, and does not run both sides."""
     return flag
 
@@ -37,28 +42,26 @@ def _any_in_batch(size: int, batched: list[bool], flags: Array) -> tuple[Array, 
     return any_in_batch(flags.any()), False
 
 
-def take(values: Array, rounds: Int[Array, " block"]) -> Array:
+def take(values: Array, rounds: Rounds) -> Array:
     """The entries for consecutive `rounds`, along the last axis."""
     return lax.dynamic_slice_in_dim(values, rounds[0], len(rounds), axis=-1)
 
 
-def rows_of(table: Array, rounds: Int[Array, " block"]) -> Array:
+def rows_of(table: Array, rounds: Rounds) -> Array:
     """A table's columns for consecutive rounds, as rows."""
-
-    def turned(stored: Callable[[Array], Array]) -> Array:
-        return stored(stored(lax.dynamic_slice_in_dim(table, rounds[0], len(rounds), axis=1)).swapaxes(0, 1))
 
     def stored(values: Array) -> Array:
         # XLA on a CPU would stride through the whole table again for each use. It cannot fuse across a branch.
         return tracing.cond(rounds[0] >= 0, lambda own: own, jnp.zeros_like, values)
 
+    block = lax.dynamic_slice_in_dim(table, rounds[0], len(rounds), axis=1)
     if len(rounds) in (1, table.shape[1]):
-        return turned(lambda values: values)
-    return by_platform(cpu=lambda: turned(stored), accelerator=lambda: turned(lambda values: values))
+        return block.swapaxes(0, 1)
+    return by_platform(cpu=lambda: stored(stored(block).swapaxes(0, 1)), accelerator=lambda: block.swapaxes(0, 1))
 
 
 def scan_blocks(
-    step: Callable[[Carry, Int[Array, " block"]], tuple[Carry, Any]],
+    step: Step,
     carry: Carry,
     rounds: int,
     block: int = BLOCK,
@@ -89,12 +92,12 @@ def shared_by(count: int) -> contextlib.AbstractContextManager[None]:
 
 
 def accelerator_block(width: int) -> int:
-    """How many rounds an accelerator takes at once, if the arrays of a round have `width` cells."""
+    """The number of rounds that an accelerator takes at once, if the arrays of a round have `width` cells."""
     return max(min(_ACCELERATOR_CELLS // (width * _sharers.value), _LONGEST_BLOCK), 16)
 
 
 def scan_game(
-    step: Callable[[Carry, Int[Array, " block"]], tuple[Carry, Any]],
+    step: Step,
     carry: Carry,
     rounds: int,
     width: int,
@@ -132,16 +135,6 @@ def sums_before(values: Carry) -> Carry:
     )
 
 
-def map_rounds(describe: Callable[[Float[Array, "experts block"]], Any], experts: Array) -> Any:
-    """Reduce each column of a table. Whole columns of a wide table defeat a CPU's cache."""
-    return scan_game(lambda _, rounds: (None, describe(take(experts, rounds))), None, *experts.shape[::-1])[1]
-
-
-def ranges(experts: Float[Array, "experts rounds"]) -> Float[Array, " rounds"]:
-    """How far apart the highest and the lowest prediction of each round lie."""
-    return map_rounds(lambda block: block.max(axis=0) - block.min(axis=0), experts)
-
-
 def add_exactly(total: Array, residue: Array, term: Array) -> tuple[Array, Array]:
     """Add to a sum held as `total + residue`, where the residue keeps what rounding would lose."""
     term = term + residue
@@ -150,61 +143,33 @@ def add_exactly(total: Array, residue: Array, term: Array) -> tuple[Array, Array
     return rounded, lax.stop_gradient((total - (rounded - absorbed)) + (term - absorbed))
 
 
-def sum_rounds(
-    terms: Callable[..., Float[Array, "experts block"]], experts: Array, *per_round: Array
-) -> tuple[Float[Array, " experts"], Float[Array, " experts"]]:
-    """Each expert's sum of `terms(advice, *per_round)` over the game, as a total and its residue."""
-
-    def step(sums: tuple[Array, Array], rounds: Array) -> tuple[tuple[Array, Array], None]:
-        block = terms(take(experts, rounds), *(take(values, rounds)[None] for values in per_round))
-        return add_exactly(*sums, block.sum(axis=1)), None
-
-    zeros = jnp.zeros(len(experts), experts.dtype)
-    return scan_game(step, (zeros, zeros), experts.shape[1], len(experts), block=1024)[0]
-
-
 def empty_ring(like: Any, size: int) -> Any:
-    """Room for `size` entries shaped like this one."""
+    """Room for `size` entries shaped like this pytree, stacked along a first axis."""
     return jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), like)
 
 
-def entry(ring: Any, slot: Int[Array, ""] | int) -> Any:
+def entry(ring: Any, slot: Index | int) -> Any:
     """The entry in a slot."""
     return jax.tree.map(lambda leaf: leaf[slot], ring)
 
 
-def with_entry(ring: Any, slot: Int[Array, ""] | int, new: Any) -> Any:
+def with_entry(ring: Any, slot: Index | int, new: Any) -> Any:
     """The ring with a new entry in a slot."""
     return jax.tree.map(lambda leaf, value: leaf.at[slot].set(value), ring, new)
 
 
-Totals = Float[Array, "experts playouts"]
-
-_CELLS = 2**24
-
-
 def _in_pieces(step: Callable[[Totals, Any], tuple[Totals, Any]], totals: Totals, inputs: Any) -> tuple[Totals, Any]:
     """Scan over pieces of as many rounds as fit the memory."""
-    rounds = len(jax.tree.leaves(inputs)[0])
-    size = max(min(_CELLS // totals.size, rounds), 1)
-    whole = rounds - rounds % size
-    pieces = jax.tree.map(lambda leaf: leaf[:whole].reshape(-1, size, *leaf.shape[1:]), inputs)
-    totals, outputs = tracing.scan(jax.checkpoint(step), totals, pieces)
-    outputs = jax.tree.map(lambda leaf: leaf.reshape(whole, *leaf.shape[2:]), outputs)
-    if whole == rounds:
-        return totals, outputs
-    totals, rest = step(totals, jax.tree.map(lambda leaf: leaf[whole:], inputs))
-    return totals, jax.tree.map(lambda *parts: jnp.concatenate(parts), outputs, rest)
+    rounds, size = len(jax.tree.leaves(inputs)[0]), max(_PIECE_CELLS // totals.size, 1)
+    return scan_blocks(lambda totals, some: step(totals, _cut(inputs, some[0], len(some))), totals, rounds, size)
 
 
 def add_up(move: Callable[..., Totals], totals: Totals, inputs: tuple[Any, ...]) -> Totals:
     """The totals plus `move(*inputs)` for every round."""
     return by_platform(
-        cpu=lambda: tracing.scan(lambda sums, now: (sums + move(*now), None), totals, inputs)[0],
-        accelerator=lambda: _in_pieces(lambda sums, some: (sums + jax.vmap(move)(*some).sum(0), None), totals, inputs)[
-            0
-        ],
-    )
+        cpu=lambda: tracing.scan(lambda sums, now: (sums + move(*now), None), totals, inputs),
+        accelerator=lambda: _in_pieces(lambda sums, some: (sums + jax.vmap(move)(*some).sum(0), None), totals, inputs),
+    )[0]
 
 
 def take_away(
@@ -226,20 +191,11 @@ def take_away(
     )
 
 
-State = TypeVar("State")
-Index = Int[Array, ""]
-
-# An accelerator holds the totals after each of so many cells' worth of rounds, and decides a window of them at once.
-_CELLS, _WINDOW = 2**24, 16
-# Under so many cells, a CPU spends more on a search's steps than on the values that it spares.
-_SEARCH_CELLS = 2**11
-
-
 def least_of_convex(
-    value: Callable[[Index], Float[Array, ""]],
+    value: Callable[[Index], Number],
     floors: Float[Array, " choices"],
     guess: Index,
-    wanted: Bool[Array, ""],
+    wanted: Flag,
     cells: int,
 ) -> Index:
     """The first choice with the least value, for values that fall and then rise, and are at least their `floors`.
@@ -267,36 +223,34 @@ def least_of_convex(
 
 def scan_events(
     move: Callable[[Any], Totals],
-    decide: Callable[[Totals, State, Any], tuple[Any, Bool[Array, ""]]],
-    learn: Callable[[State, Any, Any, Bool[Array, ""]], State],
+    decide: Callable[[Totals, Carry, Any], tuple[Any, Flag]],
+    learn: Callable[[Carry, Any, Any, Flag], Carry],
     totals: Totals,
-    state: State,
+    state: Carry,
     inputs: Any,
-) -> tuple[Totals, State, Any]:
+) -> tuple[Totals, Carry, Any]:
     """The totals and the state after a block of rounds, and each round's output. It has no gradient.
 
     A round takes `move(now)` off the totals. Then `decide(totals, state, now)` gives its output and whether it is an
     event, and `learn(state, now, output, event)` the next state. Only an event may change what later rounds decide.
     """
 
-    def in_turn(carry: tuple[Totals, State], now: Any) -> tuple[tuple[Totals, State], Any]:
+    def in_turn(carry: tuple[Totals, Carry], now: Any) -> tuple[tuple[Totals, Carry], Any]:
         totals, state = carry[0] - move(now), carry[1]
         output, event = decide(totals, state, now)
         return (totals, learn(state, now, output, event)), output
 
-    def by_leaps(carry: tuple[Totals, State], rounds: Int[Array, " piece"]) -> tuple[tuple[Totals, State], Any]:
+    def by_leaps(carry: tuple[Totals, Carry], rounds: Int[Array, " piece"]) -> tuple[tuple[Totals, Carry], Any]:
         """Decide a window of rounds as if none were an event, and leap to just after the first that is."""
         piece, window = _cut(inputs, rounds[0], len(rounds)), min(len(rounds), _WINDOW)
         # A GPU reduces the last axis best, so the experts go there.
-        later, places = (
-            carry[0].T[None] - jnp.cumsum(jax.vmap(move)(piece).mT, axis=0),
-            jnp.arange(window, dtype=jnp.int32),
-        )
+        later = carry[0].T[None] - jnp.cumsum(jax.vmap(move)(piece).mT, axis=0)
+        places = jnp.arange(window, dtype=jnp.int32)
 
-        def look(start: Index, state: State) -> tuple[Any, Array]:
+        def look(start: Index, state: Carry) -> tuple[Any, Array]:
             return jax.vmap(decide, (0, None, 0))(_cut(later, start, window).mT, state, _cut(piece, start, window))
 
-        def leap(leaping: tuple[Index, State, Any]) -> tuple[Index, State, Any]:
+        def leap(leaping: tuple[Index, Carry, Any]) -> tuple[Index, Carry, Any]:
             first, state, outputs = leaping
             # The last windows overlap rounds that are settled.
             start = jnp.minimum(first, len(rounds) - window)
@@ -308,7 +262,7 @@ def scan_events(
                     every, jnp.where(is_open, new, _cut(every, start, window)), start, 0
                 )
 
-            state = learn(state, _at(piece, start + stop), _at(found, stop), events[stop])
+            state = learn(state, entry(piece, start + stop), entry(found, stop), events[stop])
             return start + stop + 1, state, jax.tree.map(keep, outputs, found)
 
         shapes = jax.eval_shape(look, rounds[0], carry[1])[0]
@@ -317,7 +271,7 @@ def scan_events(
         return (later[-1].T, state), outputs
 
     totals, state, inputs = lax.stop_gradient((totals, state, inputs))
-    length, size = len(jax.tree.leaves(inputs)[0]), min(max(_CELLS // totals.size, _WINDOW), 1024)
+    length, size = len(jax.tree.leaves(inputs)[0]), min(max(_PIECE_CELLS // totals.size, _WINDOW), 1024)
     (totals, state), outputs = by_platform(
         cpu=lambda: tracing.scan(in_turn, (totals, state), inputs),
         accelerator=lambda: scan_blocks(by_leaps, (totals, state), length, size),
@@ -327,7 +281,3 @@ def scan_events(
 
 def _cut(tree: Any, start: Index, length: int) -> Any:
     return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, length, allow_negative_indices=False), tree)
-
-
-def _at(tree: Any, index: Index) -> Any:
-    return jax.tree.map(lambda leaf: leaf[0], _cut(tree, index, 1))

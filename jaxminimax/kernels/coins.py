@@ -1,4 +1,7 @@
-"""Random bits that depend on the key and the round alone, never on how rounds are grouped in blocks."""
+"""Random bits that depend on the key and the round alone, never on how rounds are grouped in blocks.
+
+The Walsh–Hadamard transform sums M playouts of pairwise independent signs in O(T + M log M) per expert.
+"""
 
 import zlib
 
@@ -7,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
+from jaxminimax.kernels import Rounds, Table
 from jaxminimax.kernels.blocks import matmul
 
 
@@ -29,16 +33,19 @@ def signs_of(bits: Array, dtype: jnp.dtype) -> Float[Array, "..."]:
     return 1 - 2 * (bits & 1).astype(jnp.int32).astype(dtype)
 
 
-def fair_signs(
-    key: PRNGKeyArray, rounds: Int[Array, " block"], count: int, dtype: jnp.dtype
-) -> Float[Array, "block count"]:
+def fair_signs(key: PRNGKeyArray, rounds: Rounds, count: int, dtype: jnp.dtype) -> Float[Array, "block count"]:
     """`count` independent signs for each round, 32 from each random word."""
 
     def draw(index: Array) -> Array:
         return jax.random.bits(jax.random.fold_in(key, index), (-(-count // 32),), jnp.uint32)
 
-    bits = jax.vmap(draw)(rounds)[:, :, None] >> jnp.arange(32, dtype=jnp.uint32)[None, None]
-    return signs_of(bits, dtype).reshape(len(rounds), -1)[:, :count]
+    return unpacked(jax.vmap(draw)(rounds), count, dtype)
+
+
+def unpacked(words: UInt32[Array, "block words"], count: int, dtype: jnp.dtype) -> Float[Array, "block count"]:
+    """The first `count` bits of each row of words, as signs."""
+    bits = words[:, :, None] >> jnp.arange(32, dtype=jnp.uint32)[None, None]
+    return signs_of(bits, dtype).reshape(len(words), -1)[:, :count]
 
 
 def succeeds(word: UInt32[Array, "..."], probability: Float[Array, "..."]) -> Bool[Array, "..."]:
@@ -71,9 +78,7 @@ def walsh_hadamard(values: Float[Array, "size width"]) -> Float[Array, "size wid
     return values.reshape(width, size).T
 
 
-def bucket_totals(
-    gains: Float[Array, "experts rounds"], buckets: Int[Array, " rounds"], size: int
-) -> Float[Array, "experts size"]:
+def bucket_totals(gains: Table, buckets: Int[Array, " rounds"], size: int) -> Float[Array, "experts size"]:
     """Column j is the sum over rounds u of (−1)^popcount(j & buckets[u]) · gains[:, u]."""
     sums = jnp.zeros((size, len(gains)), gains.dtype).at[buckets].add(gains.T, mode="promise_in_bounds")
     return walsh_hadamard(sums).T

@@ -1,4 +1,4 @@
-"""The maximum over experts: hard or soft, with a sound gradient, and fast on a CPU."""
+"""Maxima over experts, and means and medians over playouts with their standard errors."""
 
 import functools
 import math
@@ -34,6 +34,11 @@ def _hard_maximum_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) 
     return hard_maximum(values, axis), jnp.where(wins, tangents[0], 0).sum(axis=axis)
 
 
+def larger(one: Array, other: Array) -> Array:
+    """The greater of each pair. A CPU vectorises this better than `jnp.maximum`, but it may drop a NaN."""
+    return jnp.where(other > one, other, one)
+
+
 def maximum(values: Array, axis: int, temperature: Scalar | None) -> Array:
     """The maximum along an axis, or with a temperature τ the softer τ · log Σ exp(value / τ)."""
     if temperature is None:
@@ -58,7 +63,7 @@ def best_expert(
         rows = -(-experts // 4)
         starts = sorted({min(quarter * rows, experts - rows) for quarter in range(4)})
         quarters = (totals(slice(start, start + rows)) for start in starts)
-        return hard_maximum(functools.reduce(lambda one, other: jnp.where(one > other, one, other), quarters), -2)
+        return hard_maximum(functools.reduce(lambda one, other: larger(other, one), quarters), -2)
 
     return by_platform(cpu=by_quarters, accelerator=lambda: hard_maximum(totals(slice(None)), -2))
 
@@ -67,7 +72,7 @@ _ROUGH_BITS = 10
 
 
 def _select(keys: Int[Array, "... playouts"], rank: int, bits: int) -> Int[Array, "..."]:
-    """The key with `rank` others before it, for keys under 2^bits."""
+    """The key with `rank` others before it, for keys under 2^bits. Sorting is slow on a CPU, which bisects the bits."""
 
     def step(found: Array, bit: Array) -> tuple[Array, None]:
         below = (keys < (found | bit)[..., None]).sum(axis=-1, dtype=jnp.int32)

@@ -1,6 +1,8 @@
-"""Shared playouts: draw them once, hold each expert's total on each, and take out a round at a time.
+"""Shared playouts: hold each expert's total on each, and take out a round at a time. A whole game is then O(MNT).
 
-That makes a whole game O(MNT). Totals are over the rounds still to play, and of `advice − centre`.
+Totals are over the rounds still to play, and of `advice − centre`. Round t takes `gains[t] · weights[t]` out of them,
+and asks for the best of `totals + offsets[t] ± jumps[t]`. A CPU updates the totals in place in its cache. An
+accelerator pays for each step of a loop with kernel launches, so it takes many lanes of 256 rounds in each.
 """
 
 import functools
@@ -13,22 +15,21 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxminimax._checks import Scalar
-from jaxminimax.kernels import tracing
-from jaxminimax.kernels.blocks import add_exactly, matmul, scan_game, sums_before
+from jaxminimax.kernels import Number, PerExpert, Totals, tracing
+from jaxminimax.kernels.blocks import add_exactly, entry, matmul, scan_game, sums_before
 from jaxminimax.kernels.devices import by_platform
 from jaxminimax.kernels.reductions import best_expert, clip_rounding, maximum, median
 
-Totals = Float[Array, "experts playouts"]
 # A GPU reduces the last axis best.
 Lanes = Float[Array, "lanes playouts experts"]
-PerExpert = Float[Array, "block experts"]
+Gains = Float[Array, "block experts"]
 PerPlayout = Float[Array, "block playouts"]
 Swept = tuple[Totals, PerPlayout, PerPlayout]
 
 LANE = 256
 
 
-def take_out(totals: Totals, gains: Float[Array, " experts"], weights: Float[Array, " playouts"]) -> Totals:
+def take_out(totals: Totals, gains: PerExpert, weights: Float[Array, " playouts"]) -> Totals:
     """The totals without one round."""
     return totals - gains[:, None] * weights[None]
 
@@ -40,13 +41,8 @@ def best_with(
     return best_expert(lambda rows: totals[None, rows] + offsets[:, rows, None], len(totals), temperature)
 
 
-def two_maxima(
-    totals: Totals,
-    gains: PerExpert,
-    weights: PerPlayout,
-    offsets: PerExpert,
-    jumps: PerExpert,
-    temperature: Scalar | None,
+def _two_maxima(
+    totals: Totals, gains: Gains, weights: PerPlayout, offsets: Gains, jumps: Gains, temperature: Scalar | None
 ) -> Swept:
     """The totals after the block, and each round's best totals with its jumps added, and taken away."""
     columns = (gains, weights, offsets + jumps, offsets - jumps)
@@ -69,15 +65,10 @@ def two_maxima(
     return totals, best[:, 0], best[:, 1]
 
 
-def one_maximum(
-    totals: Totals,
-    gains: PerExpert,
-    signs: PerPlayout,
-    offsets: PerExpert,
-    moves: Float[Array, " block"],
-    temperature: Scalar | None,
+def _one_maximum(
+    totals: Totals, gains: Gains, signs: PerPlayout, offsets: Gains, moves: Array, temperature: Scalar | None
 ) -> Swept:
-    """`two_maxima` at half the work, where the jumps are the gains, and the offsets grow by ±1 times them: `moves`.
+    """`_two_maxima` at half the work, where the jumps are the gains, and the offsets grow by ±1 times them: `moves`.
 
     The maximum for a playout's own coin is then known from the round before, and only the flipped one is new.
     """
@@ -152,15 +143,15 @@ _WINDOW = 64
 class Lead(NamedTuple):
     """The position r = −c, as `level + ahead + residue`. Holding the leader's apart keeps the rest small."""
 
-    level: Float[Array, ""]
-    ahead: Float[Array, " experts"]
-    residue: Float[Array, " experts"]
+    level: Number
+    ahead: PerExpert
+    residue: PerExpert
 
     @classmethod
-    def of(cls, behind: Float[Array, " experts"]) -> "Lead":
+    def of(cls, behind: PerExpert) -> "Lead":
         return cls(jnp.zeros_like(behind[0]), -behind, jnp.zeros_like(behind))
 
-    def moved(self, moves: Float[Array, " experts"]) -> "Lead":
+    def moved(self, moves: PerExpert) -> "Lead":
         rise = lax.stop_gradient((self.ahead + moves).max())
         return Lead(self.level + rise, *add_exactly(self.ahead, self.residue, moves - rise))
 
@@ -181,10 +172,10 @@ def scan_sweep(step: Callable[..., Any], totals: Totals, lead: Lead, rounds: int
 def sweep_block(
     totals: Totals,
     lead: Lead,
-    gains: PerExpert,
+    gains: Gains,
     weights: PerPlayout,
-    moves: Float[Array, " block"] | PerExpert,
-    jumps: PerExpert | None = None,
+    moves: Float[Array, " block"] | Gains,
+    jumps: Gains | None = None,
     temperature: Scalar | None = None,
 ) -> tuple[tuple[Totals, Lead], PerPlayout, PerPlayout]:
     """The totals and the lead after a block, and each round's best totals with `jumps` added, and taken away.
@@ -204,13 +195,15 @@ def sweep_block(
     added = moves[:, None] * gains if moves.ndim == 1 else moves
     arguments = (totals, gains, weights, (lead.ahead + lead.residue)[None] + sums_before(added))
     if moves.ndim == 1:
-        totals, up, down = one_maximum(*arguments, moves, temperature)
+        totals, up, down = _one_maximum(*arguments, moves, temperature)
     else:
-        totals, up, down = two_maxima(*arguments, gains if jumps is None else jumps, temperature)
+        totals, up, down = _two_maxima(*arguments, gains if jumps is None else jumps, temperature)
     return (totals, lead.moved(added.sum(axis=0))), up, down
 
 
 class Block(NamedTuple):
+    """Consecutive rounds, or one, with the playouts' signs on them."""
+
     advice: Float[Array, "*block experts"]
     centres: Float[Array, "*block"]
     signs: Float[Array, "*block playouts"]
@@ -220,7 +213,7 @@ class Block(NamedTuple):
         return self.advice - self.centres[..., None]
 
     def moves(self, signs: Array, observed: Array, predictions: Array) -> Float[Array, "*block experts"]:
-        """What the rounds add to the position, but for a term that all experts share."""
+        """The rounds' additions to the position, but for a term that all experts share."""
         hidden = jnp.abs(self.advice - predictions[..., None])
         return jnp.where(observed[..., None], signs[..., None] * self.gains, hidden)
 
@@ -228,6 +221,7 @@ class Block(NamedTuple):
 def sweep_observed(
     totals: Totals, lead: Lead, block: Block, moves: Array, temperature: Scalar | None
 ) -> tuple[Any, Array]:
+    """The totals and the lead after a block of observed rounds, each of which predicts the mean of d."""
     carry, if_one, if_zero = sweep_block(totals, lead, block.gains, block.signs, moves, None, temperature)
     return carry, block.centres + (if_one - if_zero).mean(axis=1) / 2
 
@@ -273,14 +267,10 @@ def _masked_by_leaps(
         gain = jnp.where(((near >= start) & (near <= stop))[:, None], gain, 0)
         totals = totals - matmul(gain.T, sign)
         lead = lead.moved(jnp.where((near < stop)[:, None], move[:, None] * gain, 0).sum(axis=0))
-        now = jax.tree.map(lambda each: each[stop], block)
+        now = entry(block, stop)
         middle = median(_next_differences(totals, lead, now, temperature))
-        return (
-            stop + 1,
-            totals,
-            lead.moved(now.moves(moves[stop], observed[stop], middle)),
-            medians.at[stop].set(middle),
-        )
+        lead = lead.moved(now.moves(moves[stop], observed[stop], middle))
+        return stop + 1, totals, lead, medians.at[stop].set(middle)
 
     last_hidden = jnp.where(observed, -1, rounds).max()
     start = (jnp.int32(0), totals, lead, jnp.zeros_like(moves))

@@ -1,7 +1,7 @@
-"""What the losses on classes share. A prediction is a chance for each class, or one number: the chance of a 1."""
+"""The losses on classes. A prediction is a chance for each class, or one number: the chance of a 1."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,9 @@ from jaxtyping import Array, Bool, Float
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
+from jaxminimax.kernels import Flag, Number, PerExpert
 from jaxminimax.kernels.reductions import clip_rounding, hard_maximum
-from jaxminimax.losses.loss import Column, Loss, Number, PerExpert, Prediction, as_floats
+from jaxminimax.losses.loss import Column, Loss, Prediction, as_floats
 
 # How far from 1 a round's chances may sum: enough for a few that were each rounded to two places.
 SUM_TOLERANCE = 0.02
@@ -23,8 +24,8 @@ class Categorical(Loss):
     """`classes` is None where a prediction is the chance of a 1."""
 
     classes: int | None = None
-    linearised: ClassVar[bool] = False
-    tight: ClassVar[bool] = True
+    linearised = False
+    tight = True
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,7 +60,7 @@ class Categorical(Loss):
                 checks.reject_first("the sum of experts", sums, np.abs(sums - 1) > SUM_TOLERANCE, hint)
         table = checks.snapped(table)
         if table.ndim == 3:
-            xp: Any = jnp if checks.is_traced(table) else np
+            xp = checks.library(table)
             table = xp.asarray(table).astype(checks.float_dtype(table))
             sums = xp.nan_to_num(table, nan=1 / table.shape[2]).sum(axis=2, keepdims=True)
             # A gap is kept out of the division, where it would spoil the gradient.
@@ -70,7 +71,7 @@ class Categorical(Loss):
     def for_table(self, table: Any) -> Self:
         return self._replace(classes=table.shape[2] if table.ndim == 3 else None)
 
-    def is_table(self, table: Array) -> Bool[Array, ""]:
+    def is_table(self, table: Array) -> Flag:
         return (
             self.are_predictions(table) | (jnp.isnan(table).all(axis=-1) if self.has_classes else jnp.isnan(table))
         ).all()
@@ -210,7 +211,7 @@ class ZeroOne(Categorical):
             raise ValueError(f"experts has {table.shape[2]} chances a round: pass ZeroOne({table.shape[2]}).")
         if table.ndim == 3:
             return super().checked(table)
-        xp: Any = jnp if checks.is_traced(table) else np
+        xp = checks.library(table)
         labels = xp.asarray(table)
         labels = labels.astype(np.int32) if labels.dtype == bool else labels
         if are_labels(labels):
@@ -225,7 +226,7 @@ class ZeroOne(Categorical):
     def for_table(self, table: Any) -> Self:
         return self
 
-    def is_table(self, table: Array) -> Bool[Array, ""]:
+    def is_table(self, table: Array) -> Flag:
         return ((table >= GAP) & (table < self.classes)).all() if are_labels(table) else super().is_table(table)
 
     def awake(self, table: Array) -> Bool[Array, "experts *rounds"]:
@@ -260,9 +261,9 @@ class ZeroOne(Categorical):
         return (column != column[0]).any().astype(jnp.float32) if are_labels(column) else super().spread(column)
 
     def distances(self, column: Column, expert: Array) -> PerExpert:
-        return (
-            (column != column[expert]).astype(jnp.float32) if are_labels(column) else super().distances(column, expert)
-        )
+        if not are_labels(column):
+            return super().distances(column, expert)
+        return (column != column[expert]).astype(jnp.float32)
 
     def tangent_regrets(self, prediction: Prediction, column: Column, outcome: Number) -> PerExpert:
         return self.regrets(prediction, column, outcome)
@@ -337,7 +338,7 @@ class Log(Categorical):
         0.6931
     """
 
-    exp_concavity: ClassVar[float | None] = 1.0
+    exp_concavity = mixability = 1.0
 
     def __call__(self, prediction: ArrayInput, outcome: ArrayInput) -> Float[Array, "..."]:
         return _surprise(self.chance_of(prediction, outcome), jnp.inf)
@@ -362,10 +363,6 @@ class Log(Categorical):
     def spread(self, column: Column) -> Number:
         losses = _surprise(self.by_outcome(column), jnp.inf)
         return _difference(losses.max(axis=1), losses.min(axis=1)).max()
-
-    @property
-    def mixability(self) -> float:
-        return 1.0
 
     def branches(self, column: Column) -> Float[Array, "outcomes experts"]:
         return _surprise(self.by_outcome(column), _RULED_OUT)

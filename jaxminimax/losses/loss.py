@@ -1,4 +1,4 @@
-"""All that the library asks of a loss, with answers that suit any convex loss of a real prediction.
+"""The base of every loss, whose methods suit any convex loss of a real prediction, and the losses of real outcomes.
 
 Methods take one round: a `column` holds every expert's prediction for it. Callers map them over rounds.
 """
@@ -17,12 +17,11 @@ from jaxtyping import Array, Bool, Float, Real
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Settings
+from jaxminimax.kernels import Flag, Number, PerExpert
 from jaxminimax.kernels.reductions import clip_rounding, hard_maximum
 
 Column = Real[Array, "experts ..."]  # (N,) numbers or labels, or (N, K) chances
 Prediction = Float[Array, "*classes"]
-Number = Float[Array, ""]
-PerExpert = Float[Array, " experts"]
 
 
 class Loss(Settings):
@@ -49,37 +48,22 @@ class Loss(Settings):
     tight: ClassVar[bool] = False
     # The greatest rate at which exp(−rate · loss) is concave, if weighted means should use it.
     exp_concavity: ClassVar[float | None] = None
+    # The shape of a prediction, and whether it is a chance for each class.
+    shape: Any = ()
+    has_classes: Any = False
+    # The number of outcomes, or None if they are real numbers.
+    outcome_count: Any = None
+    # The ends of the errors for an impossible outcome, and for an impossible prediction.
+    outcome_hint: Any = "give a finite number"
+    prediction_hint: Any = "keep the prediction finite"
+    # The rate at which the aggregating algorithm's regret is at most ln N / rate, if there is one.
+    mixability: Any = None
 
     def __call__(self, prediction: ArrayInput, outcome: ArrayInput) -> Float[Array, "..."]:
         """The loss of each prediction on its outcome."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__(prediction, outcome).")
 
     # Checks
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of a prediction."""
-        return ()
-
-    @property
-    def has_classes(self) -> bool:
-        """Whether a prediction is a chance for each class."""
-        return False
-
-    @property
-    def outcome_count(self) -> int | None:
-        """How many outcomes there are, or None if they are real numbers."""
-        return None
-
-    @property
-    def outcome_hint(self) -> str:
-        """What to tell someone who gave an impossible outcome."""
-        return "give a finite number"
-
-    @property
-    def prediction_hint(self) -> str:
-        """What to tell a forecaster that made an impossible prediction."""
-        return "keep the prediction finite"
 
     def checked(self, experts: ArrayInput) -> Any:
         """A table in working form, with its shape checked, and its values too if they are concrete."""
@@ -93,7 +77,7 @@ class Loss(Settings):
 
     def for_table(self, table: Any) -> Self:
         """The loss with whatever it leaves to the table filled in."""
-        xp: Any = jnp if checks.is_traced(table) else np
+        xp = checks.library(table)
         ends = {"low": (self.low, xp.nanmin, xp.minimum), "high": (self.high, xp.nanmax, xp.maximum)}
         given = self.high if self.low is None else self.low
         for name, (end, extreme, widen) in ends.items():
@@ -103,11 +87,11 @@ class Loss(Settings):
             self = self._replace(**{name: end if checks.is_traced(end) else float(end)})
         return self
 
-    def _is_sound(self) -> Bool[Array, ""] | bool:
+    def _is_sound(self) -> Flag | bool:
         """Whether traced settings would have passed the constructor's checks."""
         return self.low is None or self.high is None or jnp.asarray(self.low <= self.high)
 
-    def is_table(self, table: Array) -> Bool[Array, ""]:
+    def is_table(self, table: Array) -> Flag:
         """Whether a table, or a column of one, holds only possible predictions and gaps that can be filled."""
         return ~jnp.isinf(table).any() & ~jnp.isnan(table).all(axis=0).any()
 
@@ -144,7 +128,9 @@ class Loss(Settings):
 
     def within(self, outcome: Array) -> Array:
         """The nearest outcome for which the bounds hold."""
-        return jnp.clip(outcome, *(_like(end, outcome) for end in (self.low, self.high)))
+        return jnp.clip(
+            outcome, *(None if end is None else jnp.asarray(end, outcome.dtype) for end in (self.low, self.high))
+        )
 
     def of_experts(self, column: Column, outcome: Number) -> PerExpert:
         """Each expert's loss."""
@@ -155,7 +141,7 @@ class Loss(Settings):
         return self.of_experts(column, outcome)
 
     def regrets(self, prediction: Prediction, column: Column, outcome: Number) -> PerExpert:
-        """How much more a prediction loses than each expert."""
+        """The prediction's loss less each expert's."""
         return self(prediction, outcome) - self.of_experts(column, outcome)
 
     def extremes(self, low: Number, high: Number) -> Float[Array, " 2"]:
@@ -187,11 +173,6 @@ class Loss(Settings):
 
     # Minimax
 
-    @property
-    def mixability(self) -> Scalar | None:
-        """The rate at which the aggregating algorithm's regret is at most ln N / rate, if there is one."""
-        return None
-
     def slopes(self, column: Column) -> tuple[Number, Number]:
         """A and B, both positive: between the experts, minus the gradient lies in [−A, B]."""
         low, high = column.min(), column.max()
@@ -217,7 +198,7 @@ class Loss(Settings):
         return self.worst_regrets(target, prediction[None])[0]
 
     def affordable_extra_loss(self, risk: Float[Array, "*block"]) -> Float[Array, "*block"]:
-        """See `worst_extra_loss`."""
+        """The most of `worst_extra_loss` that costs at most `risk`."""
         return risk
 
     def saving(self, prediction: Prediction, target: Prediction, outcome: Number) -> Partial:
@@ -227,10 +208,6 @@ class Loss(Settings):
 
 def _saving(loss: Loss, prediction: Number, target: Number, outcome: Number, share: Number) -> Number:
     return loss.regrets(prediction, part_way(prediction, target, share)[None], outcome)[0]
-
-
-def _like(end: Scalar | None, values: Array) -> Array | None:
-    return None if end is None else jnp.asarray(end, values.dtype)
 
 
 def part_way(start: Array, target: Array, share: Number) -> Array:
@@ -259,8 +236,8 @@ class Square(Loss):
 
     low: Scalar | None = None
     high: Scalar | None = None
-    linearised: ClassVar[bool] = False
-    tight: ClassVar[bool] = True
+    linearised = False
+    tight = True
 
     def __post_init__(self) -> None:
         ends = {"low": self.low, "high": self.high}
@@ -294,12 +271,12 @@ class Square(Loss):
 
 
 class Piecewise(Loss):
-    """A subclass gives `prices`: what a unit too high costs, and a unit too low."""
+    """A loss of two straight pieces. Its slopes are bounded, so outcomes need no range."""
 
-    tight: ClassVar[bool] = True
+    tight = True
 
     def prices(self, dtype: Any) -> tuple[Number, Number]:
-        """A and B."""
+        """A and B: the cost of a unit too high, and of a unit too low."""
         raise NotImplementedError
 
     def __call__(self, prediction: ArrayInput, outcome: ArrayInput) -> Float[Array, "..."]:
@@ -364,7 +341,7 @@ class Pinball(Piecewise):
             raise ValueError(f"level is {level:g}: give a quantile strictly between 0 and 1, such as 0.9.")
         self._set(level=level)
 
-    def _is_sound(self) -> Bool[Array, ""]:
+    def _is_sound(self) -> Flag:
         return jnp.asarray((self.level > 0) & (self.level < 1))
 
     def prices(self, dtype: Any) -> tuple[Number, Number]:

@@ -1,47 +1,53 @@
-"""The value of any game: the value itself where it is known, and bounds on both sides where it is not."""
+"""The value of any game: the value itself where it is known, and bounds on both sides where it is not.
+
+A short game is solved by backward induction. The mean regret of the best reply to a random adversary is a lower bound.
+A loss that is played against its tangent has an upper bound on every sequence, the soft potential:
+
+    Φ_t(r) = ln Σ_f exp(η · r_f + Σ_{u≥t} ln E exp(η · w_u · g_u[f])) / η
+
+Here g is a round's predictions less a centre, and w is the slope B with chance A/(A + B), and −A otherwise.
+"""
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._pytrees import brief
 from jaxminimax.game import rules
 from jaxminimax.game.regret import total
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels import coins, tracing
+from jaxminimax.kernels import Flag, Index, Number, PerExpert, Rounds, Table, coins, tracing
 from jaxminimax.kernels.blocks import matmul
 from jaxminimax.kernels.reductions import Estimate, average, certain, hard_maximum, safe_sqrt
 from jaxminimax.losses.categorical import ZeroOne, are_labels
-from jaxminimax.losses.loss import Column, Loss, Number, Prediction
+from jaxminimax.losses.loss import Column, Loss, Prediction
 from jaxminimax.values import quantities, rankings
 from jaxminimax.values.playouts import Exact, Independent, PlayoutsInput, as_playouts
 
-BY_DEFAULT = 2**12
-ON_REQUEST = 2**16
+DEFAULT_COUNT = 1024
+# The most sequences of outcomes that backward induction takes by default, and when it is asked for.
+_BY_DEFAULT, _ON_REQUEST = 2**12, 2**16
+# Rates lie on a grid of this many to the octave, so that the best one stays put as the experts move a little.
+_STEPS = 8
+# In a longer game each round's term is nearly quadratic, and the rate that this suggests needs no search.
+_SEARCHED_ROUNDS = 1024
+# Below this a series is good to float32's precision, where the closed form would cancel.
+_SMALL = 0.125
 
 
-def is_short(game: Game, sequences: int = BY_DEFAULT) -> bool:
+def is_short(game: Game, sequences: int = _BY_DEFAULT) -> bool:
     """Whether the game has at most that many sequences. A real outcome has two that matter: the extremes."""
     return game.rounds < sequences.bit_length() and (game.loss.outcome_count or 2) ** game.rounds <= sequences
 
 
-def check_short(game: Game) -> None:
-    """Reject a game that is too long for `playouts=Exact()`."""
-    if not is_short(game, ON_REQUEST):
-        raise ValueError(
-            f"playouts=Exact() takes at most {ON_REQUEST:,} sequences of outcomes under this loss, and the game has "
-            f"{game.loss.outcome_count or 2}^{game.rounds}: leave playouts at its default."
-        )
-
-
-def solve(game: Game, behind: Float[Array, " experts"], first: Int[Array, ""] | int) -> tuple[Number, Prediction]:
+def solve(game: Game, behind: PerExpert, first: Index | int) -> tuple[Number, Prediction]:
     """The value and the optimal prediction before round `first`, when the experts have lost `behind` so far."""
     rounds = jnp.arange(game.rounds, dtype=jnp.int32)
     columns = rules.columns(game, rounds)[0]
@@ -59,20 +65,12 @@ def solve(game: Game, behind: Float[Array, " experts"], first: Int[Array, ""] | 
     return value, prediction
 
 
-# Rates lie on a grid of this many to the octave, so that the best one stays put as the experts move a little.
-_STEPS = 8
-# In a longer game each round's term is nearly quadratic, and the rate that this suggests needs no search.
-_SEARCHED_ROUNDS = 1024
-# Below this a series is good to float32's precision, where the closed form would cancel.
-_SMALL = 0.125
-
-
 class Tuning(NamedTuple):
     """η, whether the centre is the midrange or else the mean, and each expert's sum over the whole game."""
 
     rate: Number
-    midrange: Bool[Array, ""]
-    ahead: Float[Array, " experts"]
+    midrange: Flag
+    ahead: PerExpert
 
     @property
     def bound(self) -> Number:
@@ -80,13 +78,13 @@ class Tuning(NamedTuple):
         return jax.nn.logsumexp(self.ahead) / self.rate
 
 
-def gaps(column: Column, midrange: Bool[Array, ""] | bool) -> Float[Array, " experts"]:
+def gaps(column: Column, midrange: Flag | bool) -> PerExpert:
     """g, exactly 0 where all experts agree."""
     apart = column - column[0]
     return apart - jnp.where(midrange, (apart.min() + apart.max()) / 2, apart.mean())
 
 
-def cumulants(loss: Loss, column: Column, rate: Number, midrange: Bool[Array, ""] | bool) -> Float[Array, " experts"]:
+def cumulants(loss: Loss, column: Column, rate: Number, midrange: Flag | bool) -> PerExpert:
     """ln E exp(η · w · g) for one round."""
     down, up = loss.slopes(column)
     # w is (A + B) times a coin that shows 1 with this chance, less its mean.
@@ -165,6 +163,16 @@ def named_labels(game: Game, key: PRNGKeyArray, playouts: int) -> Estimate:
     return Estimate(mean - total(game, shortfall)[0], stderr)
 
 
+def _scan_drawn(step: Callable[..., Any], carry: Any, game: Game, key: PRNGKeyArray, playouts: int) -> Any:
+    """The last carry of `step(carry, column, a uniform number for each playout)` over the game."""
+
+    def block(carry: Any, rounds: Rounds) -> tuple[Any, None]:
+        inputs = (rules.columns(game, rounds)[0], _uniforms(key, rounds, playouts, game))
+        return tracing.scan(lambda carry, now: (step(carry, *now), None), carry, inputs)
+
+    return rules.scan_rounds(block, carry, game, playouts)[0]
+
+
 def _outcome_chances(game: Game, column: Column) -> Float[Array, "outcomes experts"]:
     """Each expert as a distribution over the loss's branches, whose mean is its prediction."""
     if game.loss.outcome_count:
@@ -187,15 +195,12 @@ def shtarkov(game: Game, key: PRNGKeyArray, playouts: int) -> Estimate:
     """The value under log loss: ln Σ_f E max_g (g's posterior), with the outcomes drawn from expert f."""
     sources = jnp.arange(max(-(-playouts // game.count), 2) * game.count, dtype=jnp.int32) % game.count
 
-    def one(totals: Array, now: tuple[Array, Array]) -> tuple[Array, None]:
-        chances = _outcome_chances(game, now[0])
-        totals = totals + _likelihoods(chances, _drawn(chances[:, sources], now[1]))
-        return totals - lax.stop_gradient(jnp.take_along_axis(totals, sources[:, None], axis=1)), None
+    def step(totals: Array, column: Column, uniforms: Array) -> Array:
+        chances = _outcome_chances(game, column)
+        totals = totals + _likelihoods(chances, _drawn(chances[:, sources], uniforms))
+        return totals - lax.stop_gradient(jnp.take_along_axis(totals, sources[:, None], axis=1))
 
-    def step(totals: Array, rounds: Array) -> tuple[Array, None]:
-        return tracing.scan(one, totals, (rules.columns(game, rounds)[0], _uniforms(key, rounds, len(sources), game)))
-
-    totals = rules.scan_rounds(step, jnp.zeros((len(sources), game.count), game.dtype), game, len(sources))[0]
+    totals = _scan_drawn(step, jnp.zeros((len(sources), game.count), game.dtype), game, key, len(sources))
     # The sequences came from the mean of the experts. Holding that fixed, as a proposal, makes the gradient right.
     ratios = jnp.exp(hard_maximum(totals, 1) - lax.stop_gradient(jax.nn.logsumexp(totals, axis=1)))
     mean, stderr = average(ratios, exact=False)
@@ -206,26 +211,16 @@ def one_true_expert(game: Game, key: PRNGKeyArray, playouts: int) -> Estimate:
     """Outcomes drawn from a random expert. Under Brier and square loss the best reply is the posterior mean."""
     sources = jax.random.randint(coins.stream(key, "sources"), (playouts,), 0, game.count)
 
-    def one(carry: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
-        (likelihoods, regrets), (column, uniforms) = carry, now
-        chances = _outcome_chances(game, column)
+    def step(carry: tuple[Array, Array], column: Column, uniforms: Array) -> tuple[Array, Array]:
+        (likelihoods, regrets), loss, chances = carry, game.loss, _outcome_chances(game, column)
         drawn = _drawn(chances[:, sources], uniforms)
-        outcomes = (
-            drawn.astype(game.dtype) if game.loss.outcome_count else game.loss.extremes(column[0], column[0])[drawn]
-        )
-        replies = matmul(jax.nn.softmax(likelihoods, axis=1), game.loss.within(column))
-        regrets = regrets + jax.vmap(game.loss.regrets, (0, None, 0))(replies, column, outcomes)
-        return (likelihoods + _likelihoods(chances, drawn), regrets), None
-
-    def step(carry: tuple[Array, Array], rounds: Array) -> tuple[tuple[Array, Array], None]:
-        return tracing.scan(one, carry, (rules.columns(game, rounds)[0], _uniforms(key, rounds, playouts, game)))
+        outcomes = drawn.astype(game.dtype) if loss.outcome_count else loss.extremes(column[0], column[0])[drawn]
+        replies = matmul(jax.nn.softmax(likelihoods, axis=1), loss.within(column))
+        regrets = regrets + jax.vmap(loss.regrets, (0, None, 0))(replies, column, outcomes)
+        return likelihoods + _likelihoods(chances, drawn), regrets
 
     zeros = jnp.zeros((playouts, game.count), game.dtype)
-    return average(hard_maximum(rules.scan_rounds(step, (zeros, zeros), game, playouts)[0][1], 1), exact=False)
-
-
-DEFAULT_COUNT = 1024
-Bound = TypeVar("Bound", bound=Estimate | None)
+    return average(hard_maximum(_scan_drawn(step, (zeros, zeros), game, key, playouts)[1], 1), exact=False)
 
 
 class ValueBounds(NamedTuple):
@@ -254,11 +249,13 @@ def value_bounds(game: Experts, *, key: PRNGKeyArray | None = None, playouts: Pl
         >>> [round(float(side.mean)) for side in jm.value_bounds(game, key=jax.random.key(0))]
         [4, 5]
     """
-    return _bounds(rules.as_game(game), checks.as_key(key), as_playouts(playouts))
+    playouts = as_playouts(playouts)
+    kind, count = (None, playouts) if isinstance(playouts, int) else (playouts, None)
+    return _bounds(rules.as_game(game), checks.as_key(key), kind, count)
 
 
 @jax.jit(static_argnames="count")
-def _with_count(game: Game, key: Any, kind: Any, count: int | None) -> ValueBounds:
+def _bounds(game: Game, key: Any, kind: Any, count: int | None) -> ValueBounds:
     playouts = count if kind is None else kind
     upper = upper_bound(game, key, playouts, "sampling playouts")
     lower = upper if is_known(game, playouts) else _lower_bound(game, key, playouts)
@@ -268,18 +265,17 @@ def _with_count(game: Game, key: Any, kind: Any, count: int | None) -> ValueBoun
     return checks.nan_unless(rules.is_valid(game), ValueBounds(lower, upper))
 
 
-def _bounds(game: Game, key: Any, playouts: PlayoutsInput) -> ValueBounds:
-    return _with_count(game, key, *((None, playouts) if isinstance(playouts, int) else (playouts, None)))
-
-
 def _where(first: Array, one: Estimate, other: Estimate) -> Estimate:
     return jax.tree.map(functools.partial(jnp.where, first), one, other)
 
 
 def is_solved(game: Game, playouts: PlayoutsInput) -> bool:
     """Whether these playouts ask for backward induction, which a short game gets by default."""
-    if isinstance(playouts, Exact):
-        check_short(game)
+    if isinstance(playouts, Exact) and not is_short(game, _ON_REQUEST):
+        raise ValueError(
+            f"playouts=Exact() takes at most {_ON_REQUEST:,} sequences of outcomes under this loss, and the game has "
+            f"{game.loss.outcome_count or 2}^{game.rounds}: leave playouts at its default."
+        )
     return isinstance(playouts, Exact) or is_short(game)
 
 
@@ -292,7 +288,7 @@ def is_known(game: Game, playouts: PlayoutsInput) -> bool:
 
 
 def as_count(playouts: PlayoutsInput, game: Game, default: int = DEFAULT_COUNT) -> int:
-    """How many independent playouts to draw. The other kinds are signs, which only the binary game has."""
+    """The number of independent playouts to draw. The other kinds are signs, which only the binary game has."""
     if isinstance(playouts, Independent):
         return playouts.count
     if playouts is not None and not isinstance(playouts, int | Exact):
@@ -303,7 +299,7 @@ def as_count(playouts: PlayoutsInput, game: Game, default: int = DEFAULT_COUNT) 
     return playouts if isinstance(playouts, int) else default
 
 
-def hedge_bound(game: Game) -> Float[Array, ""]:
+def hedge_bound(game: Game) -> Number:
     """√(ln N · Σ_t range_t² / 2), which exponential weights achieve. The range is that of the experts' losses."""
     return safe_sqrt(math.log(game.count) * (rules.spreads(game) ** 2).sum() / 2)
 
@@ -313,16 +309,16 @@ def ranking_bound(game: Game, key: PRNGKeyArray, count: int) -> Estimate:
     return best_above_mean(rankings.totals(game, key, count))
 
 
-def mixing_bound(game: Game) -> Float[Array, ""]:
+def mixing_bound(game: Game) -> Number:
     """ln N / η, which the aggregating algorithm achieves."""
     return math.log(game.count) / jnp.asarray(game.loss.mixability, game.dtype)
 
 
-def summed_over_copies(bound: Callable[[Game, Any], Bound], game: Game, key: Any) -> Bound:
-    """A bound for a game with a delay: the sum of the bounds of the games that are dealt from it."""
-    hands = rules.split_round_robin(game)
-    keys = None if key is None else jax.random.split(key, len(hands))
-    each = jax.lax.map(lambda own: bound(game._replace(experts=own[0], delay=0), own[1]), (hands, keys))
+def summed_over_copies(bound: Callable[[Game, Any], Any], game: Game, key: Any) -> Any:
+    """A bound for a game with a delay: the sum of the bounds of the games that are split from it."""
+    copies = rules.split_round_robin(game)
+    keys = None if key is None else jax.random.split(key, len(copies))
+    each = jax.lax.map(lambda own: bound(game._replace(experts=own[0], delay=0), own[1]), (copies, keys))
     return each and each._replace(mean=each.mean.sum(), stderr=safe_sqrt((each.stderr**2).sum()))
 
 
@@ -330,7 +326,7 @@ def upper_bound(game: Game, key: Any, playouts: PlayoutsInput, purpose: str) -> 
     """The least bound known on the value. `purpose` is what needs the key."""
     loss = game.loss
     if game.delay:
-        return summed_over_copies(lambda hand, key: upper_bound(hand, key, playouts, purpose), game, key)
+        return summed_over_copies(lambda copy, key: upper_bound(copy, key, playouts, purpose), game, key)
     if game.is_binary:
         short = is_short(game) and isinstance(playouts, int)
         if isinstance(playouts, int) and not short:
@@ -353,13 +349,13 @@ def upper_bound(game: Game, key: Any, playouts: PlayoutsInput, purpose: str) -> 
 def _lower_bound(game: Game, key: Any, playouts: PlayoutsInput) -> Estimate:
     if game.delay:
         prompt = game._replace(delay=0)
-        lower = _bounds(prompt, key, playouts).lower
+        lower = value_bounds(prompt, key=key, playouts=playouts).lower
         if not (game.is_binary or (game.loss.linearised and game.loss.tight)):
             return lower
         # An adversary may keep to one side for d + 1 rounds, none of which is seen before they are over.
-        hands = rules.split_round_robin(game._replace(experts=game.table))
-        repeated = upper_bound(prompt._replace(experts=hands.mean(axis=0)), key, playouts, "sampling playouts")
-        repeated = Estimate(len(hands) * repeated.mean, len(hands) * repeated.stderr)
+        copies = rules.split_round_robin(game._replace(experts=game.table))
+        repeated = upper_bound(prompt._replace(experts=copies.mean(axis=0)), key, playouts, "sampling playouts")
+        repeated = Estimate(len(copies) * repeated.mean, len(copies) * repeated.stderr)
         return _where(repeated.mean > lower.mean, repeated, lower)
     if not game.loss.tight:
         return certain(jnp.zeros((), game.dtype))
@@ -367,7 +363,8 @@ def _lower_bound(game: Game, key: Any, playouts: PlayoutsInput) -> Estimate:
     return (named_labels if isinstance(game.loss, ZeroOne) else one_true_expert)(game, key, count)
 
 
-def two_labels(game: Game) -> Float[Array, "experts rounds"]:
+@jax.jit
+def two_labels(game: Game) -> Table:
     """A 0-1 game as a binary table: each expert's chance of the round's last named label. NaN if a round has more."""
 
     def reduced(column: Array) -> Array:

@@ -1,4 +1,8 @@
-"""The kinds of playouts. Each turns a table into per-expert totals, a batch of playouts at a time."""
+"""The kinds of playouts, and the choice of one from a `playouts` argument.
+
+Each kind turns a table into per-expert totals, a batch of playouts at a time. Shapes settle some of the choice in
+Python, and values settle the rest on the device.
+"""
 
 import functools
 from collections.abc import Callable
@@ -8,14 +12,14 @@ from typing import Any, ClassVar, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import need_key
 from jaxminimax._pytrees import Settings
 from jaxminimax.classes.oracle import Oracle
-from jaxminimax.kernels import coins, tracing
-from jaxminimax.kernels.blocks import BLOCK, any_in_batch, matmul, ranges, scan_game, take
+from jaxminimax.kernels import Flag, Index, PerRound, Rounds, Table, coins, tracing
+from jaxminimax.kernels.blocks import BLOCK, any_in_batch, matmul, scan_game, take
 from jaxminimax.kernels.coins import bucket_totals
 from jaxminimax.kernels.reductions import Estimate, average
 
@@ -66,7 +70,7 @@ class Playouts(Settings):
 
     @property
     def independent(self) -> int:
-        """How many of them are sure to be independent, and not only in pairs."""
+        """The number that are sure to be independent, and not only in pairs."""
         return 1
 
     def centres(self, experts: Float[Array, "experts *rounds"]) -> Float[Array, "*rounds"]:
@@ -75,7 +79,7 @@ class Playouts(Settings):
             return jnp.full(experts.shape[1:], 0.5, experts.dtype)
         return matmul(jnp.full(len(experts), 1 / len(experts), experts.dtype), experts)
 
-    def _is_sound(self) -> Bool[Array, ""] | bool:
+    def _is_sound(self) -> Flag | bool:
         """Whether traced fields would have passed the constructor's checks."""
         return True
 
@@ -84,11 +88,11 @@ class Playouts(Settings):
         checks.need_key(key, "sampling playouts")
         return self
 
-    def run(self, compute: Callable[["Playouts"], Output], left: Int[Array, ""]) -> Output:
+    def run(self, compute: Callable[["Playouts"], Output], left: Index) -> Output:
         """`compute` on the playouts that these come to, once the rounds `left` are known on the device."""
         return compute(self)
 
-    def on_table(self, experts: Float[Array, "experts rounds"], weights: Float[Array, " rounds"]) -> "Playouts":
+    def on_table(self, experts: Table, weights: PerRound) -> "Playouts":
         """The playouts that these come to on a table whose rounds have these weights."""
         return self
 
@@ -108,17 +112,15 @@ class Playouts(Settings):
         return -(-(self.count >> self.mirrored) // self.size)
 
     def cpu_group(self, rounds: int) -> int:
-        """How many experts a CPU should take at a time."""
+        """The number of experts that a CPU should take at a time."""
         return 512
 
-    def signs(
-        self, key: Key, batch: Array, rounds: Int[Array, " block"], dtype: jnp.dtype
-    ) -> Float[Array, "block size"]:
+    def signs(self, key: Key, batch: Array, rounds: Rounds, dtype: jnp.dtype) -> Float[Array, "block size"]:
         """One batch's signs, ε = 2σ − 1, on consecutive rounds."""
         raise NotImplementedError
 
     def totals(
-        self, key: Key, batch: Array, experts: Array, centres: Array, weights: Float[Array, " rounds"]
+        self, key: Key, batch: Array, experts: Array, centres: Array, weights: PerRound
     ) -> Float[Array, "experts size"]:
         """Σ_u ε_u · weights_u · (experts[f, u] − centres_u) for one batch. A bad prediction makes it NaN."""
 
@@ -299,7 +301,7 @@ class Given(Playouts):
         return 2 * take(self.sigma, rounds).T.astype(dtype) - 1
 
 
-def is_sound(playouts: Any) -> Bool[Array, ""] | bool:
+def is_sound(playouts: Any) -> Flag | bool:
     """`Playouts._is_sound` of a `playouts` argument, which may be a count or None."""
     return not isinstance(playouts, Playouts) or playouts._is_sound()
 
@@ -322,16 +324,20 @@ def fastest(count: int, shape: tuple[int, ...]) -> Playouts:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fastest(Hadamard):
-    """`Mixed` playouts, before the table has said which rounds matter."""
+    """Hadamard signs, except that if `on_table` finds that `few` rounds matter, the `heavy` get independent ones."""
 
     mirrored: bool = field()
+    few: Any = None
+    heavy: Any = None
 
-    def on_table(self, experts: Float[Array, "experts rounds"], weights: Float[Array, " rounds"]) -> "Mixed":
+    def on_table(self, experts: Table, weights: PerRound) -> "Fastest":
         """Few rounds matter if Σ range² < 1,024 · max range². For 0/1 experts that counts those where they disagree."""
         experts, weights = lax.stop_gradient((experts, weights))
 
         def measure() -> tuple[Array, Array]:
-            squares = (ranges(experts) * weights) ** 2
+            # Whole columns of a wide table would defeat a CPU's cache.
+            ranges = scan_game(lambda _, some: (None, jnp.ptp(take(experts, some), axis=0)), None, *experts.shape[::-1])
+            squares = (ranges[1] * weights) ** 2
             return squares.sum() < FEW_ROUNDS * squares.max(), lax.top_k(squares, FEW_ROUNDS)[1]
 
         # No range exceeds 1, so a handful of experts who disagree enough settle it without a pass over the table.
@@ -339,15 +345,8 @@ class Fastest(Hadamard):
         gaps = functools.reduce(jnp.maximum, [jnp.abs(experts[index] - experts[0]) for index in some])
         in_doubt = ((gaps * weights) ** 2).sum() < FEW_ROUNDS
         settled = (jnp.array(False), jnp.arange(FEW_ROUNDS, dtype=jnp.int32))
-        return Mixed(self.count, self.mirrored, *tracing.cond(any_in_batch(in_doubt), measure, lambda: settled))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Mixed(Fastest):
-    """Hadamard signs, except that if `few` rounds matter, those listed in `heavy` get independent ones."""
-
-    few: Bool[Array, ""]
-    heavy: Int[Array, " heavy"]
+        few, heavy = tracing.cond(any_in_batch(in_doubt), measure, lambda: settled)
+        return self._replace(few=few, heavy=heavy)
 
     def totals(self, key: Key, batch: Array, experts: Array, centres: Array, weights: Array) -> Array:
         own = jnp.where(self.few, weights[self.heavy], 0)
@@ -379,7 +378,7 @@ class ExactWhenShort(Settings):
 
     otherwise: Playouts | None
 
-    def run(self, compute: Callable[[Playouts], Output], left: Int[Array, ""]) -> Output:
+    def run(self, compute: Callable[[Playouts], Output], left: Index) -> Output:
         """As for `Playouts.run`."""
         short, otherwise = exact_over(EXACT_BY_DEFAULT), self.otherwise
         if otherwise is None:
@@ -406,7 +405,7 @@ def exact_over(rounds: int) -> Exact:
 
 def for_position(playouts: PlayoutsInput, shape: tuple[int, ...], left: int | None, key: Key) -> Method:
     """The method for one position of a table of that shape with `left` rounds to play, which is None if traced."""
-    playouts, rounds = as_playouts(playouts), shape[1]
+    rounds = shape[1]
     if playouts is not None:
         return (fastest(playouts, shape) if isinstance(playouts, int) else playouts).fitted(rounds, left, key)
     if rounds <= EXACT_BY_DEFAULT:

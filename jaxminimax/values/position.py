@@ -1,4 +1,4 @@
-"""A position: all that the past contributes to the game is one number per expert."""
+"""A position: the past contributes one number per expert, or against a class one weight per round."""
 
 from typing import Any
 
@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Result
 from jaxminimax.classes.oracle import Oracle, check_hidden
 from jaxminimax.game.rules import as_class, binary_table
-from jaxminimax.kernels.blocks import add_exactly, sum_rounds
+from jaxminimax.kernels import Flag, Index, Number, PerExpert, PerRound, Rounds, Table
+from jaxminimax.kernels.blocks import add_exactly, scan_game, take
 from jaxminimax.kernels.tracing import portable
 
 
@@ -28,13 +29,13 @@ class Position(Result):
         behind: (N,) how much more each expert has lost.
     """
 
-    round: Int[Array, ""]
-    leader_loss: Float[Array, ""]
-    behind: Float[Array, " experts"]
-    _residue: Float[Array, " experts"]
+    round: Index
+    leader_loss: Number
+    behind: PerExpert
+    _residue: PerExpert
 
     @property
-    def losses(self) -> Float[Array, " experts"]:
+    def losses(self) -> PerExpert:
         """Each expert's loss, the vector c of the maths."""
         return self.leader_loss[..., None] + self.behind
 
@@ -45,7 +46,7 @@ def opening(count: int, dtype: Any) -> Position:
     return Position(np.int32(0), np.zeros((), dtype), zeros, zeros)  # type: ignore[arg-type]
 
 
-def advance(before: Position, losses: Float[Array, " experts"], rounds: int = 1) -> Position:
+def advance(before: Position, losses: PerExpert, rounds: int = 1) -> Position:
     """The position after `rounds` more rounds, on which the experts were charged `losses` in all."""
     lead = lax.stop_gradient((before.behind + losses).min())
     behind, residue = add_exactly(before.behind, before._residue, losses - lead)
@@ -58,19 +59,19 @@ def absolute_loss(predictions: Array, outcomes: Array) -> Array:
 
 
 def charges(advice: Array, outcomes: Array, observed: Array, predictions: Array) -> Array:
-    """What a round adds to the experts' losses. Hidden outcomes must be finite, and are ignored."""
+    """A round's addition to the experts' losses. Hidden outcomes must be finite, and are ignored."""
     # max over y of |p − y| − |f − y| is |p − f|.
     return jnp.where(observed, absolute_loss(advice, outcomes), -jnp.abs(advice - predictions))
 
 
 class Past(Result):
-    """What happened on each round, padded to the whole game. Entries that are not needed hold 0."""
+    """The history of each round, padded to the whole game. Entries that are not needed hold 0."""
 
-    rounds: Int[Array, ""]
-    outcomes: Float[Array, " rounds"]
+    rounds: Index
+    outcomes: PerRound
     observed: Bool[Array, " rounds"]
-    predictions: Float[Array, " rounds"]
-    valid: Bool[Array, ""]
+    predictions: PerRound
+    valid: Flag
 
 
 def as_past(
@@ -96,7 +97,7 @@ def as_past(
         if not checks.is_traced(forecasts):
             checks.check_unit_interval("predictions", np.where(hidden, forecasts, 0))
 
-    xp: Any = jnp if checks.is_traced(seen, mask, forecasts) else np
+    xp = checks.library(seen, mask, forecasts)
     dtype, padding = checks.float_dtype(table), (0, table.shape[1] - len(seen))
     seen, mask, forecasts = (xp.pad(xp.asarray(values).astype(dtype), padding) for values in (seen, mask, forecasts))
     seen, forecasts = xp.where(mask != 0, seen, 0), xp.where(mask != 0, 0, forecasts)
@@ -106,26 +107,28 @@ def as_past(
 
 @jax.jit
 @portable
-def position_after(experts: Float[Array, "experts rounds"], past: Past) -> Position:
+def position_after(experts: Table, past: Past) -> Position:
     """The position after a checked history."""
 
-    def terms(advice: Array, played: Array, *history: Array) -> Array:
-        return jnp.where(played, charges(advice, *history), 0)
+    def step(sums: tuple[Array, Array], rounds: Rounds) -> tuple[tuple[Array, Array], None]:
+        history = (take(each, rounds)[None] for each in (past.outcomes, past.observed, past.predictions))
+        block = jnp.where((rounds < past.rounds)[None], charges(take(experts, rounds), *history), 0)
+        return add_exactly(*sums, block.sum(axis=1)), None
 
-    played = jnp.arange(experts.shape[1], dtype=jnp.int32) < past.rounds
-    total, residue = sum_rounds(terms, experts, played, past.outcomes, past.observed, past.predictions)
+    zeros = jnp.zeros(len(experts), experts.dtype)
+    total, residue = scan_game(step, (zeros, zeros), experts.shape[1], len(experts), block=1024)[0]
     lead = lax.stop_gradient(total.min())
-    behind, residue = add_exactly(total - lead, jnp.zeros_like(total), residue)
-    found = advance(Position(past.rounds, lead, behind, residue), jnp.zeros_like(total), rounds=0)
+    behind, residue = add_exactly(total - lead, zeros, residue)
+    found = advance(Position(past.rounds, lead, behind, residue), zeros, rounds=0)
     return checks.nan_unless(past.valid & checks.in_unit_interval(experts), found)
 
 
 class ClassPosition(Result):
     """The position before round `round`. A member f has been charged `charge` − Σ weights · (f − 1/2)."""
 
-    round: Int[Array, ""]
-    weights: Float[Array, " rounds"]
-    charge: Float[Array, ""]
+    round: Index
+    weights: PerRound
+    charge: Number
 
 
 def class_position(
@@ -134,7 +137,7 @@ def class_position(
     """The position after `len(outcomes)` rounds."""
     shape = np.broadcast_to(np.zeros((), experts._dtype), (0, experts.rounds))
     past = as_past(shape, outcomes, observed, predictions, partial=True, name=name)
-    xp: Any = jnp if checks.is_traced(past) else np
+    xp = checks.library(past)
     played = xp.arange(experts.rounds, dtype=np.int32) < past.rounds
     valid = past.valid if observed is None else past.valid & check_hidden(experts, past.observed | ~played)
     # |f − y| = 1/2 − s · (f − 1/2), and for f of 0 or 1, −|f − p| = −1/2 − (1 − 2p) · (f − 1/2).

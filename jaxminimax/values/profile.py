@@ -2,15 +2,16 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Result
-from jaxminimax.kernels import coins, sweeps
+from jaxminimax.kernels import PerRound, Table, coins, sweeps
 from jaxminimax.kernels.blocks import map_wide, rows_of, sums_before, take
 from jaxminimax.kernels.reductions import median, median_stderr
 from jaxminimax.kernels.sweeps import Lead
@@ -31,14 +32,14 @@ class ProfileErrors(Result):
         [0.0, 0.0]
     """
 
-    value: Float[Array, " rounds"]
-    prediction: Float[Array, " rounds"]
-    median: Float[Array, " rounds"]
-    penalty: Float[Array, " rounds"]
+    value: PerRound
+    prediction: PerRound
+    median: PerRound
+    penalty: PerRound
 
 
 class Profile(Result):
-    """What `profile` returns. Entry t of each (T,) array describes the position before round t.
+    """The result of `profile`. Entry t of each (T,) array describes the position before round t.
 
     Attributes:
         value: as `game_value` gives.
@@ -52,10 +53,10 @@ class Profile(Result):
         [0.5, 0.0]
     """
 
-    value: Float[Array, " rounds"]
-    prediction: Float[Array, " rounds"]
-    median: Float[Array, " rounds"]
-    penalty: Float[Array, " rounds"]
+    value: PerRound
+    prediction: PerRound
+    median: PerRound
+    penalty: PerRound
     stderr: ProfileErrors
 
 
@@ -99,13 +100,7 @@ def profile(
 @functools.partial(jax.jit, static_argnames=("all_observed", "exact_tail"))
 @portable
 def _profile(
-    experts: Float[Array, "experts rounds"],
-    past: Past,
-    playouts: Playouts,
-    key: Key,
-    temperature: Scalar | None,
-    all_observed: bool,
-    exact_tail: bool,
+    experts: Table, past: Past, playouts: Playouts, key: Key, temperature: Any, all_observed: bool, exact_tail: bool
 ) -> Profile:
     if playouts.exact:
         found = _enumerated(experts, past, experts.shape[1], temperature)

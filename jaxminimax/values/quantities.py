@@ -17,10 +17,10 @@ from jaxtyping import Array, Float
 from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
 from jaxminimax._pytrees import Result
-from jaxminimax.classes.oracle import Index, Oracle, is_built_in, not_finite
+from jaxminimax.classes.oracle import Oracle, not_finite
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels import coins
+from jaxminimax.kernels import Index, Number, PerExpert, PerRound, coins
 from jaxminimax.kernels.reductions import Estimate, clip_rounding, median
 from jaxminimax.kernels.tracing import portable
 from jaxminimax.values.playouts import (
@@ -49,7 +49,7 @@ class ObservationValue(Result):
         penalty: what leaving it unseen adds to the game's value.
     """
 
-    median: Float[Array, ""]
+    median: Number
     penalty: Estimate
 
 
@@ -64,13 +64,13 @@ def into_range(predictions: Array) -> Array:
     return jnp.where(checks.near_unit_interval(predictions), clip_rounding(predictions, 0, 1), predictions.clip(0, 1))
 
 
-def _from_round(first: Array, experts: Array) -> Float[Array, " rounds"]:
+def _from_round(first: Array, experts: Array) -> PerRound:
     return (jnp.arange(experts.shape[1], dtype=jnp.int32) >= first).astype(experts.dtype)
 
 
 def outcome_totals(
     experts: Array, position: Position, playouts: Playouts, *options: Any
-) -> tuple[Float[Array, " experts"], Float[Array, "2 playouts"]]:
+) -> tuple[PerExpert, Float[Array, "2 playouts"]]:
     """The next round's advice, and the best expert's total on each playout if its outcome is 1, and if it is 0."""
     advice = checks.snapped(lax.dynamic_index_in_dim(experts, position.round, axis=1, keepdims=False))
     gains = advice - advice[0]
@@ -139,7 +139,7 @@ def evaluate(
         at, left = _as_position(quantity, members, members.rounds, history)
         answer = _answer(quantity, members, at, for_class(members, playouts, left, key), key, None, None)
         first = jax.tree.leaves(answer)[0]
-        if not is_built_in(type(members)) and not checks.is_traced(first) and not np.isfinite(first):
+        if not members._built_in and not checks.is_traced(first) and not np.isfinite(first):
             raise not_finite(members)
         return answer
     given = checks.table_shape(experts.table if isinstance(experts, Game) else experts)

@@ -17,13 +17,12 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels import coins
+from jaxminimax.kernels import Index, Number, Rounds, Totals, coins
 from jaxminimax.kernels.blocks import add_up, matmul
 from jaxminimax.kernels.reductions import hard_maximum
 from jaxminimax.losses.categorical import GAP, are_labels, fill
-from jaxminimax.losses.loss import Column, Number, Prediction
+from jaxminimax.losses.loss import Column, Prediction
 
-Totals = Float[Array, "experts playouts"]
 Scores = Float[Array, "slots playouts"]
 
 # Up to this many labels get a true ranking, from a table of every order. More get independent uniform scores,
@@ -39,7 +38,7 @@ class Slots(NamedTuple):
 
 
 def width(game: Game) -> int:
-    """How many slots a round can need, and one more for the labels that are not in play."""
+    """The most slots that a round can need, and one more for the labels that are not in play."""
     classes = game.loss.shape[0]
     return 1 + (min(classes, game.count) if are_labels(game.experts) else classes)
 
@@ -74,12 +73,12 @@ def _orders() -> tuple[np.ndarray, np.ndarray]:
     return np.array(orders, np.uint32), np.cumsum([0] + [math.factorial(size) for size in range(RANKED + 1)])
 
 
-def words(key: PRNGKeyArray, rounds: Int[Array, " block"], playouts: int) -> UInt32[Array, "block playouts"]:
+def words(key: PRNGKeyArray, rounds: Rounds, playouts: int) -> UInt32[Array, "block playouts"]:
     """A random word for each round and playout."""
     return jax.vmap(lambda index: jax.random.bits(jax.random.fold_in(key, index), (playouts,), jnp.uint32))(rounds)
 
 
-def scores(drawn: UInt32[Array, " playouts"], count: Int[Array, ""], game: Game) -> Scores:
+def scores(drawn: UInt32[Array, " playouts"], count: Index, game: Game) -> Scores:
     """Z for each slot and playout. Slots that are not in play score 0."""
     orders, starts = (jnp.asarray(each, jnp.uint32) for each in _orders())
     slots, size = jnp.arange(width(game), dtype=jnp.uint32)[:, None], jnp.minimum(count, RANKED)
@@ -104,11 +103,11 @@ def moves(column: Column, slots: Slots, scores: Scores) -> Totals:
 
 
 def ranking_moves(game: Game, column: Column, slots: Slots, drawn: UInt32[Array, " playouts"]) -> Totals:
-    """What a round adds to the totals of ranking playouts."""
+    """A round's addition to the totals of ranking playouts."""
     return moves(column, slots, scores(drawn, slots.size, game))
 
 
-def totals(game: Game, key: PRNGKeyArray, playouts: int, first: Int[Array, ""] | int = 0) -> Totals:
+def totals(game: Game, key: PRNGKeyArray, playouts: int, first: Index | int = 0) -> Totals:
     """Each expert's total over the rounds from `first` on, in each ranking playout."""
 
     def describe(column: Column, index: Array) -> Slots:

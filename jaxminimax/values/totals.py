@@ -1,4 +1,7 @@
-"""The best expert's total on each playout. Every quantity is a reduction of these."""
+"""The best expert's total on each playout, for a table or a class. Every quantity is a reduction of these.
+
+A whole game shares one set of playouts, whose totals `sweep_game` follows from round to round.
+"""
 
 import functools
 from collections.abc import Callable
@@ -8,28 +11,26 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxminimax._checks import Scalar, in_unit_interval, nan_unless
-from jaxminimax.classes.oracle import Draws, Index, Oracle, Rounds
-from jaxminimax.kernels import coins, sweeps, tracing
+from jaxminimax.classes.oracle import Draws, Oracle
+from jaxminimax.kernels import Index, PerExpert, PerRound, Rounds, Table, Totals, coins, sweeps, tracing
 from jaxminimax.kernels.blocks import matmul, rows_of, scan_game, take
 from jaxminimax.kernels.devices import by_platform
-from jaxminimax.kernels.reductions import clip_rounding, maximum
-from jaxminimax.kernels.sweeps import Lead, PerPlayout, Totals
+from jaxminimax.kernels.reductions import clip_rounding, larger, maximum
+from jaxminimax.kernels.sweeps import Lead, PerPlayout
 from jaxminimax.values.playouts import Key, Playouts, check_shared
 
 # Below any total, yet finite, so that gradients stay finite too.
 _LOWEST = -1e18
 _ACCELERATOR_CELLS = 2**26
-# A CPU is slow to reduce over so few experts, so each keeps a running maximum of its own until the last group.
-_NARROW_GROUP = 16
 
 
 def best_totals(
-    experts: Float[Array, "experts rounds"],
+    experts: Table,
     offsets: Float[Array, "cases experts"],
-    weights: Float[Array, " rounds"],
+    weights: PerRound,
     playouts: Playouts,
     key: Key,
     temperature: Scalar | None = None,
@@ -41,94 +42,68 @@ def best_totals(
     """
     playouts = playouts.on_table(experts, weights)
     count, rounds = experts.shape
-    in_groups = functools.partial(_in_groups, experts, offsets, weights, playouts, key, temperature, mesh)
+    in_groups = functools.partial(_in_groups, experts, offsets, weights, playouts, key, temperature, mesh=mesh)
     on_cpu = min(playouts.cpu_group(rounds), count)
     elsewhere = min(max(_ACCELERATOR_CELLS // max(rounds, playouts.size), 1), count)
     if on_cpu == elsewhere:
-        return in_groups(on_cpu)
-    return by_platform(cpu=lambda: in_groups(on_cpu), accelerator=lambda: in_groups(elsewhere))
+        return in_groups(group=on_cpu)
+    return by_platform(cpu=lambda: in_groups(group=on_cpu), accelerator=lambda: in_groups(group=elsewhere))
 
 
 def _in_groups(
-    experts: Array,
-    offsets: Array,
-    weights: Array,
-    playouts: Playouts,
-    key: Key,
-    temperature: Scalar | None,
-    mesh: Mesh | None,
-    group: int,
+    experts: Table, offsets: Array, weights: Array, playouts: Playouts, *options: Any, mesh: Mesh | None, group: int
 ) -> Array:
     """A tile is one batch of playouts for one group of experts. Tiles bound the memory and spread over devices."""
-    groups, centred = -(-len(experts) // group), playouts.centred
-    sides = (1, -1) if playouts.mirrored else (1,)
-    narrow = temperature is None and groups > 1 and group * len(offsets) <= _NARROW_GROUP
+    groups, sides = -(-len(experts) // group), (1, -1) if playouts.mirrored else (1,)
 
     def run(batches: Array, numbers: Array, inputs: tuple[Any, ...]) -> tuple[Array, Array]:
         """The best total and the sum of totals over the groups with these numbers, for each of the batches."""
         experts, offsets, weights, playouts, key, temperature = inputs
         # Any centre serves until the mean is known. The first expert leaves exact zeros where all agree.
-        centres = lax.stop_gradient(experts[0]) if centred else jnp.full_like(weights, 0.5)
+        centres = lax.stop_gradient(experts[0]) if playouts.centred else jnp.full_like(weights, 0.5)
 
-        def tile(batch: Array, carry: tuple[list[Array], Array], number: Array) -> tuple[Any, None]:
+        def tile(batch: Array, carry: tuple[Array, Array], number: Array) -> tuple[tuple[Array, Array], None]:
             # The last group overlaps the one before it, and a device may have a group to spare.
             first = jnp.minimum(number * group, len(experts) - group)
             new = first + jnp.arange(group, dtype=jnp.int32) >= number * group
             totals = playouts.totals(key, batch, lax.dynamic_slice_in_dim(experts, first, group), centres, weights)
             shifts = jnp.where(new[None], lax.dynamic_slice_in_dim(offsets, first, group, axis=1), _LOWEST)
-            tops = [side * totals[None] + shifts[:, :, None] for side in sides]
-            added = jnp.where(new[:, None], totals, 0)
-            if not narrow:
-                tops, added = [maximum(top, 1, temperature) for top in tops], added.sum(axis=0)
-            return (list(map(higher, carry[0], tops)), carry[1] + added), None
-
-        def higher(best: Array, top: Array) -> Array:
-            if temperature is None:
-                return jnp.where(top > best, top, best)
-            return maximum(jnp.stack([best, top]), 0, temperature)
+            tops = jnp.stack([maximum(side * totals[None] + shifts[:, :, None], 1, temperature) for side in sides])
+            best = (
+                larger(carry[0], tops) if temperature is None else maximum(jnp.stack([carry[0], tops]), 0, temperature)
+            )
+            return (best, carry[1] + jnp.where(new[:, None], totals, 0).sum(axis=0)), None
 
         def one_batch(batch: Array) -> tuple[Array, Array]:
-            shape = (len(offsets), group, playouts.size) if narrow else (len(offsets), playouts.size)
-            lowest = jnp.full(shape, _LOWEST, experts.dtype)
-            start = ([lowest] * len(sides), jnp.zeros_like(lowest[0]))
-            best, sums = tracing.scan(functools.partial(tile, batch), start, numbers)[0]
-            return (maximum(jnp.stack(best), -2, None), sums.sum(axis=0)) if narrow else (jnp.stack(best), sums)
+            lowest = jnp.full((len(sides), len(offsets), playouts.size), _LOWEST, experts.dtype)
+            return tracing.scan(functools.partial(tile, batch), (lowest, jnp.zeros_like(lowest[0, 0])), numbers)[0]
 
         if len(batches) == 1:
-            best, sums = one_batch(batches[0])
-            return best[None], sums[None]
+            return jax.tree.map(lambda part: part[None], one_batch(batches[0]))
         return lax.map(jax.checkpoint(one_batch), batches)
 
-    batches, numbers = jnp.arange(playouts.batches, dtype=jnp.int32), jnp.arange(groups, dtype=jnp.int32)
-    inputs = (experts, offsets, weights, playouts, key, temperature)
-    if mesh is None:
-        best, sums = run(batches, numbers, inputs)
-    else:
-        axes = mesh.axis_names
+    def on_device(batches: Array, numbers: Array, inputs: tuple[Any, ...]) -> tuple[Array, ...]:
+        assert mesh is not None
+        axes, by_batch = mesh.axis_names, len(batches) >= min(groups, mesh.size)
+        share = -(-(len(batches) if by_batch else groups) // mesh.size)
+        own = lax.axis_index(axes) * share + jnp.arange(share, dtype=jnp.int32)
+        if by_batch:
+            return tuple(lax.all_gather(part, axes, tiled=True)[: len(batches)] for part in run(own, numbers, inputs))
+        best, sums = run(batches, own, inputs)
+        return maximum(lax.all_gather(best, axes), 0, inputs[-1]), lax.psum(sums, axes)
 
-        def own(count: int) -> Array:
-            share = -(-count // mesh.size)
-            return lax.axis_index(axes) * share + jnp.arange(share, dtype=jnp.int32)
-
-        def on_device(batches: Array, numbers: Array, inputs: tuple[Any, ...]) -> tuple[Array, ...]:
-            if len(batches) >= min(groups, mesh.size):
-                parts = run(own(len(batches)), numbers, inputs)
-                return tuple(lax.all_gather(part, axes, tiled=True)[: len(batches)] for part in parts)
-            best, sums = run(batches, own(groups), inputs)
-            return maximum(lax.all_gather(best, axes), 0, inputs[-1]), lax.psum(sums, axes)
-
+    spread: Callable[..., Any] = run
+    if mesh is not None:
         # Under `portable` the mesh in force is this one with its axes made automatic.
-        in_force = jax.sharding.get_abstract_mesh()
+        in_force, whole = jax.sharding.get_abstract_mesh(), PartitionSpec()
         where = in_force if in_force.shape == mesh.shape else mesh
-        spread = jax.shard_map(
-            on_device, mesh=where, in_specs=PartitionSpec(), out_specs=PartitionSpec(), check_vma=False
-        )
-        best, sums = spread(batches, numbers, inputs)
-    if centred:
+        spread = jax.shard_map(on_device, mesh=where, in_specs=whole, out_specs=whole, check_vma=False)
+    batches, numbers = jnp.arange(playouts.batches, dtype=jnp.int32), jnp.arange(groups, dtype=jnp.int32)
+    best, sums = spread(batches, numbers, (experts, offsets, weights, playouts, *options))
+    if playouts.centred:
         best = best - jnp.stack([side * sums for side in sides], axis=1)[:, :, None] / len(experts)
     best = best.transpose(2, 1, 0, 3).reshape(len(offsets), -1)[:, : playouts.count]
-    # A maximum may drop a NaN, but a sum keeps it.
-    # Exact playouts read only the last columns, so they would miss a bad value in the others.
+    # A maximum may drop a NaN, but a sum keeps it. Exact playouts read only the last columns, and would miss others.
     return nan_unless(~jnp.isnan(sums).any() & (not playouts.exact or in_unit_interval(experts)), best)
 
 
@@ -140,8 +115,7 @@ def class_signs(
         # Threefry for every 32 signs would cost more than most oracles, so a round's two words are spread further.
         seeds = coins.words(jax.random.fold_in(key, batch), rounds)
         words = coins.mixed(seeds[:, :1] + (seeds[:, 1:] | 1) * jnp.arange(-(-size // 32), dtype=jnp.uint32)[None])
-        bits = words[:, :, None] >> jnp.arange(32, dtype=jnp.uint32)[None, None]
-        return coins.signs_of(bits, dtype).reshape(len(rounds), -1)[:, :size]
+        return coins.unpacked(words, size, dtype)
     numbers = batch * size + jnp.arange(size, dtype=jnp.int32)
     if playouts.exact:
         # The last rounds, which alone remain, each read a bit of their own.
@@ -151,7 +125,7 @@ def class_signs(
 
 def in_batches(experts: Oracle, count: int, compute: Callable[[Array, int], Array]) -> Float[Array, "... playouts"]:
     """Join `compute(batch, size)`, whose last axis has that size, over batches that fit the memory."""
-    batches = -(-count // experts._batch_size())
+    batches = -(-count // experts._batch_size)
     size = -(-count // batches)
     parts = lax.map(jax.checkpoint(lambda batch: compute(batch, size)), jnp.arange(batches, dtype=jnp.int32))
     return jnp.moveaxis(parts, 0, -2).reshape(*parts.shape[1:-1], -1)[..., :count]
@@ -189,44 +163,35 @@ def _join(per_batch: Callable[[Array], Array], playouts: Playouts) -> Array:
     return parts.reshape(len(parts), -1)[:, : playouts.count]
 
 
-def opening_totals(experts: Float[Array, "experts rounds"], playouts: Playouts, key: PRNGKeyArray | None) -> Totals:
+def opening_totals(experts: Table, playouts: Playouts, key: PRNGKeyArray | None) -> Totals:
     """Each expert's total over the whole game on each playout."""
     check_shared(playouts.count, experts.shape)
     middle = playouts.centres(experts)
     return _join(lambda batch: playouts.totals(key, batch, experts, middle, jnp.ones_like(middle)), playouts)
 
 
-def shared_signs(
-    playouts: Playouts, key: PRNGKeyArray | None, rounds: Int[Array, " block"], dtype: jnp.dtype
-) -> PerPlayout:
+def shared_signs(playouts: Playouts, key: PRNGKeyArray | None, rounds: Rounds, dtype: jnp.dtype) -> PerPlayout:
     """The signs that `opening_totals` gave these rounds."""
     return _join(lambda batch: playouts.signs(key, batch, rounds, dtype), playouts)
 
 
 def sweep_game(
-    experts: Float[Array, "experts rounds"],
+    experts: Table,
     playouts: Playouts,
     key: PRNGKeyArray | None,
     totals: Totals,
-    behind: Float[Array, " experts"],
+    behind: PerExpert,
     moves: Float[Array, " length"],
     *,
-    first: Int[Array, ""] | int = 0,
+    first: Index | int = 0,
     observed: Bool[Array, " length"] | None = None,
     temperature: Scalar | None = None,
-) -> tuple[Totals, Float[Array, " experts"], Float[Array, " length"]]:
+) -> tuple[Totals, PerExpert, Float[Array, " length"]]:
     """Play `len(moves)` rounds from round `first`: the totals and `behind` after them, and their predictions.
 
-    Args:
-        experts: the whole table.
-        playouts, key: those that gave the totals.
-        totals: over the rounds from `first` on.
-        behind: how far each expert's loss is behind the leader's.
-        moves: s = 2y − 1 for each round.
-        first: may be traced.
-        observed: by default all. An observed round predicts the mean of d. A hidden one predicts its median and is
-            charged at its worst case, and its move is ignored but must be finite.
-        temperature: softens the maximum over experts.
+    `totals` are those of these playouts over the rounds from `first` on, and `moves` are the signs 2y − 1. An observed
+    round predicts the mean of d. A hidden one predicts its median and is charged at its worst case, and its move is
+    ignored but must be finite.
     """
 
     def step(carry: tuple[Totals, Lead], rounds: Array) -> tuple[tuple[Totals, Lead], Array]:

@@ -1,6 +1,5 @@
-"""The value and the optimal prediction of any game, where they are known."""
+"""The value, the optimal prediction and the worth of an outcome in any game, where they are known."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -52,14 +51,14 @@ def game_value(
         >>> jm.game_value([[0, 0, 0], [1, 1, 1]])
         Estimate(mean=0.75, stderr=0)
     """
-    options: dict[str, Any] = {"key": key, "playouts": playouts, "temperature": temperature, "mesh": mesh}
+    options = (key, playouts, temperature, mesh)
     if _is_binary(experts):
-        return quantities.binary_value(experts, history, **options)
+        return quantities.binary_value(experts, history, *options)
     playouts = as_playouts(playouts)
     if history is None and isinstance(experts.loss, ZeroOne) and not experts.delay and not bounds.is_short(experts):
-        table = _two_labels(experts)
+        table = bounds.two_labels(experts)
         if not _is_refuted(table, experts):
-            return quantities.binary_value(table, **options)
+            return quantities.binary_value(table, None, *options)
     _check_options(experts, temperature, mesh)
     if not bounds.is_known(experts, playouts):
         raise ValueError(
@@ -68,7 +67,7 @@ def game_value(
         )
     if history is None:
         return bounds.value_bounds(experts, key=key, playouts=playouts).upper
-    return _solved(lambda value, _: value, experts, history, playouts, experts.rounds)
+    return _solved(experts, history, playouts, experts.rounds)[0]
 
 
 def optimal_prediction(
@@ -100,8 +99,7 @@ def optimal_prediction(
     if _is_binary(experts):
         return quantities.evaluate(quantities.prediction, experts, history, key, playouts, temperature, mesh)
     _check_options(experts, temperature, mesh)
-    history = () if history is None else history
-    return _solved(lambda _, best: best, experts, history, as_playouts(playouts), experts.rounds - 1)
+    return _solved(experts, () if history is None else history, as_playouts(playouts), experts.rounds - 1)[1]
 
 
 def observation_value(
@@ -113,7 +111,7 @@ def observation_value(
     temperature: Scalar | None = None,
     mesh: Mesh | None = None,
 ) -> ObservationValue:
-    """What seeing the next outcome is worth, if all later ones are seen.
+    """The worth of seeing the next outcome, if all later ones are seen.
 
     Args:
         experts: (N, T) predictions in [0, 1], or one of `jaxminimax.classes`.
@@ -139,9 +137,6 @@ def _is_binary(experts: Experts) -> bool:
     return not isinstance(experts, Game) or (experts.is_binary and not experts.delay)
 
 
-_two_labels = jax.jit(bounds.two_labels)
-
-
 def _is_refuted(table: Array, game: Game) -> bool:
     """Whether some round has more than two labels. Under `jit` only two classes are trusted, and a gap gives NaN."""
     return game.loss.outcome_count != 2 if checks.is_traced(table) else bool(np.isnan(table).any())
@@ -153,7 +148,8 @@ def _check_options(game: Game, temperature: Scalar | None, mesh: Mesh | None) ->
             raise ValueError(f"{name} suits only the binary game, not one with {rules.describe(game)}: leave it out.")
 
 
-def _solved(pick: Callable[..., Array], game: Game, history: Any, playouts: PlayoutsInput, most: int) -> Estimate:
+def _solved(game: Game, history: Any, playouts: PlayoutsInput, most: int) -> list[Estimate]:
+    """The value and the optimal prediction of a short game after a history of at `most` so many rounds."""
     if game.delay or not game.loss.tight or isinstance(history, Position) or not bounds.is_solved(game, playouts):
         raise ValueError(
             f"a game with {rules.describe(game)} has a known value and prediction in mid-game only if it is short, "
@@ -165,9 +161,9 @@ def _solved(pick: Callable[..., Array], game: Game, history: Any, playouts: Play
     check_outcomes(game, "history", seen)
     if not checks.is_traced(seen):
         checks.reject_first("history", np.asarray(seen), np.isnan(seen), game.loss.outcome_hint)
-    xp: Any = jnp if checks.is_traced(seen) else np
+    xp = checks.library(seen)
     outcomes = xp.pad(xp.asarray(seen).astype(game.dtype), (0, game.rounds - len(seen)))
-    return certain(pick(*_after(game, outcomes, len(seen))))
+    return [certain(each) for each in _after(game, outcomes, len(seen))]
 
 
 @jax.jit

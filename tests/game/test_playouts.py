@@ -73,7 +73,7 @@ def test_mirrored_playouts_are_the_drawn_ones_with_every_sign_flipped(temperatur
     assert_allclose(found, expected, atol=3e-4)
 
 
-def test_narrow_groups_give_the_plain_mirrored_totals_and_their_gradient():
+def test_groups_of_experts_give_the_plain_mirrored_totals_and_their_gradient():
     # On so long a table a CPU takes eight experts at a time, and the last group overlaps the one before.
     experts, offsets, weights = slow.table(35, 9000), slow.table(2, 35, seed=1), np.ones(9000, np.float32)
     signs = np.asarray(jax.jit(lambda: shared_signs(jm.Hadamard(128), KEY, jnp.arange(9000), jnp.float32))())

@@ -40,6 +40,7 @@ nav:
       - docs/buying-labels.md
       - docs/label-value.md
   - Do research:
+      - docs/extending.md
       - docs/simulation.md
       - docs/studies.md
       - docs/study-format.md
@@ -56,7 +57,7 @@ nav:
       - docs/maths.md
       - docs/maths-losses.md
       - docs/teaching-maths.md
-  - docs/upgrading.md
+  - CHANGELOG.md
   - Change it:
       - CONTRIBUTING.md
       - docs/architecture.md

@@ -11,7 +11,7 @@ from mkdocs.structure.files import File, Files
 import jaxminimax
 
 ROOT = Path(__file__).parents[1]
-PUBLISHED = ["README.md", "CONTRIBUTING.md", "docs/**/*.*", "examples/*.toml", "notebooks/*.ipynb"]
+PUBLISHED = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "docs/**/*.*", "examples/*.toml", "notebooks/*.ipynb"]
 # Classes whose other documented members are internal.
 MEMBERS = {"jm.losses.Loss": "[__call__]", "jm.Game": "false"}
 

@@ -4,15 +4,49 @@ import contextlib
 import dataclasses
 import functools
 import operator
-from typing import TYPE_CHECKING, Any, Self, cast, dataclass_transform
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast, dataclass_transform, final
 
 import jax
 import numpy as np
 
+from jaxminimax import _checks as checks
 from jaxminimax._checks import is_traced
 
 if TYPE_CHECKING:
     import pandas
+
+Class = TypeVar("Class", bound=type)
+
+
+class Range(NamedTuple):
+    """The values that a setting may take: `checked(name, value)` raises, and `holds(value)` tests a traced one."""
+
+    checked: Callable[[str, Any], Any]
+    holds: Callable[[Any], Any] | None = None
+
+
+NONNEGATIVE = Range(checks.as_nonnegative, lambda value: (value >= 0) & (value < np.inf))
+CHANCES = Range(checks.as_chances, checks.in_unit_interval)
+FLAG = Range(checks.as_flag)
+BUDGET = Range(functools.partial(checks.as_count, minimum=0))
+
+
+def ranged(allowed: Range, *, default: Any = dataclasses.MISSING) -> Any:
+    """Declare a field of `Settings` with its range. A default of None is allowed too."""
+    return dataclasses.field(default=default, metadata={"range": allowed})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field, ranged))
+def settings(cls: Class) -> Class:
+    """Make a subclass of `Settings` a frozen dataclass."""
+    return cast(Class, dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field, ranged))
+def built_in(cls: Class) -> Class:
+    """Make a public learner a frozen dataclass that cannot be subclassed."""
+    return final(settings(cls))
 
 
 def brief(value: Any) -> str:
@@ -61,12 +95,12 @@ def _layout(value: Any) -> Any:
     return any(flags) and (structure, flags)
 
 
-def _flatten(settings: "Settings") -> tuple[list[Any], Any]:
-    fields = _fields(settings)
+def _flatten(instance: "Settings") -> tuple[list[Any], Any]:
+    fields = _fields(instance)
     # JAX unflattens with placeholders such as vmap's axes, so a rebuilt object remembers its leaves.
-    layouts = vars(settings).get("_leaves")
+    layouts = vars(instance).get("_leaves")
     if layouts is None:
-        pinned = _pinned(cast(Any, type(settings)))
+        pinned = _pinned(cast(Any, type(instance)))
         layouts = tuple((name, how) for name, value in fields.items() if name not in pinned and (how := _layout(value)))
     children = []
     for name, how in layouts:
@@ -79,8 +113,8 @@ def _flatten(settings: "Settings") -> tuple[list[Any], Any]:
     return children, (layouts, tuple(sorted(fields.items())))
 
 
-def _flatten_with_keys(settings: "Settings") -> tuple[list[tuple[Any, Any]], Any]:
-    children, static = _flatten(settings)
+def _flatten_with_keys(instance: "Settings") -> tuple[list[tuple[Any, Any]], Any]:
+    children, static = _flatten(instance)
     return [
         (jax.tree_util.GetAttrKey(name), child) for (name, _), child in zip(static[0], children, strict=True)
     ], static
@@ -115,6 +149,12 @@ def _register(cls: type) -> None:
         jax.tree_util.register_pytree_with_keys(cls, _flatten_with_keys, functools.partial(_unflatten, cls), _flatten)
 
 
+def _ranged(instance: Any) -> list[dataclasses.Field[Any]]:
+    """List the fields that have a range, but for those left at a default of None."""
+    declared = [field for field in getattr(instance, "__dataclass_fields__", {}).values() if "range" in field.metadata]
+    return [field for field in declared if not (field.default is None and getattr(instance, field.name) is None)]
+
+
 class Settings:
     """An immutable pytree. Floats and arrays are leaves, while counts, flags and functions are static.
 
@@ -124,6 +164,17 @@ class Settings:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         _register(cast(type, cls))
         return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for field in _ranged(self):
+            self._set(**{field.name: field.metadata["range"].checked(field.name, getattr(self, field.name))})
+
+    def _is_sound(self) -> Any:
+        """Whether traced settings, nested ones too, would have passed the constructor's checks."""
+        tests = [(field.metadata["range"].holds, getattr(self, field.name)) for field in _ranged(self)]
+        own = [holds(value) for holds, value in tests if holds]
+        nested = [value._is_sound() for value in vars(self).values() if isinstance(value, Settings)]
+        return functools.reduce(operator.and_, own + nested, True)
 
     def _set(self, **fields: Any) -> None:
         """Store checked fields, from the constructor of a frozen dataclass."""

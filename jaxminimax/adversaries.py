@@ -13,10 +13,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Result, Settings
-from jaxminimax.engine.protocol import Decision, unchecked
+from jaxminimax.engine.protocol import Decision
 from jaxminimax.game import rules
 from jaxminimax.game.regret import check_outcomes
-from jaxminimax.game.rules import Experts, Game
+from jaxminimax.game.rules import Experts, Game, unchecked
 from jaxminimax.kernels import coins
 from jaxminimax.losses.loss import Column, Number
 

@@ -1,17 +1,17 @@
 """Advice from the rounds so far, for any convex loss: MLpol over a few methods of weighting the experts."""
 
 import dataclasses
-from dataclasses import dataclass
 from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxminimax._pytrees import Result
+from jaxminimax._pytrees import Result, built_in
 from jaxminimax.advisers import weighting
-from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
+from jaxminimax.advisers.protocol import Advice, Adviser, Label
 from jaxminimax.advisers.weighting import RATES, Exponential, Polynomial, ratio, running_size
+from jaxminimax.engine.protocol import Row
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import tracing
 from jaxminimax.losses.loss import Number, PerExpert, Square
@@ -136,7 +136,7 @@ class MixtureState(Result):
     size: Number
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@built_in
 class Mixture(Adviser):
     """A weighted sum of the experts who are awake, learned from the rounds so far. It serves every loss.
 
@@ -207,8 +207,7 @@ class Mixture(Adviser):
             size,
         )
 
-    def _pads(self) -> bool:
-        return True
+    _pads = True
 
 
 def _even(state: MixtureState, row: Row) -> PerExpert:

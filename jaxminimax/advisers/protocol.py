@@ -1,44 +1,39 @@
-"""The protocol of an adviser, and the calls through which the library runs one."""
+"""`Adviser`, a short form of the protocol for learners that never query, and `advise`, which runs one alone."""
 
-import dataclasses
-import operator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
-from jaxminimax._checks import is_traced
-from jaxminimax._pytrees import Result, Settings
-from jaxminimax.engine.protocol import shown
-from jaxminimax.engine.stepwise import Round
-from jaxminimax.game.rules import Game
-from jaxminimax.kernels import tracing
-from jaxminimax.losses.loss import Loss
-
-
-class Row(Result):
-    """A round as an adviser sees it.
-
-    Attributes:
-        index: the round's number.
-        predictions: (N,) or (N, K), the experts' predictions, with gaps filled as `Game` describes. A class
-            shows only its lowest and highest, except that `Switching` shows its table's.
-        awake: (N,) False for an expert with a gap.
-        loss: the game's loss.
-    """
-
-    index: Int[Array, "*block"]
-    predictions: Array
-    awake: Bool[Array, "*block experts"]
-    loss: Loss
+from jaxminimax import _checks as checks
+from jaxminimax._checks import ArrayInput
+from jaxminimax._pytrees import Result, settings
+from jaxminimax.engine.delay import with_delay
+from jaxminimax.engine.play import decisions, fitted
+from jaxminimax.engine.protocol import (
+    Decision,
+    Feedback,
+    Key,
+    Learner,
+    Row,
+    Weights,
+    Wrapper,
+    checked_sweep,
+    observe_if_seen,
+)
+from jaxminimax.engine.stepping import Querying
+from jaxminimax.game import rules
+from jaxminimax.game.regret import as_seen
+from jaxminimax.game.rules import Experts, Game
+from jaxminimax.kernels import PerRound
 
 
 class Advice(Result):
-    """What an adviser said, for one round or stacked over all.
+    """An adviser's output, for one round or stacked over all.
 
     Attributes:
-        predictions: what it would predict.
+        predictions: the predictions that it advises.
         probabilities: those predictions before any rounding.
         weights: its weight on each expert, or None.
         note: any pytree that it wants back with the round's label.
@@ -56,7 +51,7 @@ class Label(Result):
     Attributes:
         outcome: a float, or an int for one of K classes.
         weight: 1 over the chance that it had of being bought.
-        advice: what the adviser said on its round.
+        advice: the adviser's own, from that round.
     """
 
     outcome: Array
@@ -64,7 +59,7 @@ class Label(Result):
     advice: Advice
 
 
-class Adviser(Settings):
+class Adviser(Learner):
     """A learner that `Guarded` follows while that pays. A subclass writes `start`, `predict` and `learn` in JAX.
 
     It needs no guarantee of its own. The guard keeps its bound whatever the advice, and ignores advice that is not a
@@ -82,93 +77,103 @@ class Adviser(Settings):
         [0.5, 1.0, 0.0]
     """
 
-    def __init_subclass__(cls) -> None:
-        # A parent's shortcut for whole blocks knows nothing of a subclass's own rule.
-        if vars(cls).keys() & {"predict", "learn"} and "_advise_block" not in vars(cls):
-            cls._advise_block = Adviser._advise_block  # type: ignore[method-assign]
-        if "start" in vars(cls) and "_pads" not in vars(cls):
-            cls._pads = Adviser._pads  # type: ignore[method-assign]
-
     def start(self, game: Game) -> Any:
-        """The state before the first round: any pytree of fixed shape. A bare array arrives as a `Game` too."""
+        """Return the state before the first round: any pytree of fixed shape. A bare array arrives as a `Game` too."""
         raise NotImplementedError(f"{type(self).__name__} must define start(game).")
 
     def predict(self, state: Any, row: Row) -> Any:
-        """A prediction for the round, or an `Advice` that holds one."""
+        """Return a prediction for the round, or an `Advice` that holds one."""
         raise NotImplementedError(f"{type(self).__name__} must define predict(state, row).")
 
     def learn(self, state: Any, row: Row, label: Label) -> Any:
-        """The state after a label. It is called only for those that were bought, when they arrive."""
+        """Return the state after a label. It is called only for those that were bought, when they arrive."""
         raise NotImplementedError(f"{type(self).__name__} must define learn(state, row, label).")
 
-    def _for(self, game: Game) -> "Adviser":
-        """What advises on this kind of game on its behalf."""
-        return self
+    def init(self, game: Game, key: Key) -> Any:
+        return self.start(game)
 
-    def _check(self, game: Game) -> None:
-        """Raise a ValueError for a game that it cannot advise on."""
+    def step(self, state: Any, row: Row) -> tuple[Any, Decision]:
+        decision = as_decision(self.predict(state, row))
+        prediction = jnp.asarray(decision.prediction, row.dtype)
+        if prediction.shape != row.loss.shape:
+            wanted = f"{row.loss.shape[0]} chances, one for each class" if row.loss.has_classes else "one number"
+            raise ValueError(f"{type(self).__name__}.predict returned shape {prediction.shape}: return {wanted}.")
+        return state, decision
 
-    def _is_sound(self, game: Game) -> Bool[Array, ""] | bool:
-        """Whether traced settings would have passed the checks."""
-        return True
-
-    def _pads(self) -> bool:
-        """Whether rounds of agreement after the last leave its advice as it is."""
-        return False
-
-    def _advise_block(
-        self, state: Any, block: Round, outcomes: Array, weights: Array, game: Game
-    ) -> tuple[Any, Advice]:
-        """The advice on a block of rounds with no delay. An outcome that was not bought is 0, and so is its weight."""
-
-        def step(state: Any, inputs: tuple[Round, Array, Array]) -> tuple[Any, Advice]:
-            now, outcome, weight = inputs
-            advice = ask(self, state, now, game)
-            return tell(self, state, now, advice, outcome, weight, game), dataclasses.replace(advice, note=None)
-
-        return tracing.scan(step, state, (dataclasses.replace(block, drawn=None), outcomes, weights))
+    def observe(self, state: Any, row: Row, feedback: Feedback) -> Any:
+        label = Label(feedback.outcome, feedback.weight, as_advice(feedback.decision))
+        return observe_if_seen(lambda own: self.learn(own, row, label), state, feedback, f"{type(self).__name__}.learn")
 
 
-def check_adviser(adviser: Any) -> None:
-    """Reject anything that is not an adviser."""
-    if isinstance(adviser, type) and issubclass(adviser, Adviser):
-        raise ValueError(f"adviser is a class: pass an instance, such as {adviser.__name__}().")
-    if not isinstance(adviser, Adviser):
-        raise ValueError(f"adviser is a {type(adviser).__name__}: pass one such as Leader(), or subclass Adviser.")
-
-
-def first_state(adviser: Adviser, game: Game) -> Any:
-    """An adviser's state before the first round, as arrays."""
-    return jax.tree.map(jnp.asarray, adviser.start(game))
-
-
-def ask(adviser: Adviser, state: Any, now: Round, game: Game) -> Advice:
-    """An adviser's advice for a round, with its shape checked."""
-    said = adviser.predict(state, Row(now.index, now.column, now.awake, game.loss))
+def as_decision(said: Any) -> Decision:
+    """Turn a prediction, or an `Advice`, into a decision."""
     advice = said if isinstance(said, Advice) else Advice(said)
-    prediction = jnp.asarray(advice.predictions, game.dtype)
-    if prediction.shape != game.loss.shape:
-        wanted = f"{game.loss.shape[0]} chances, one for each class" if game.loss.has_classes else "one number"
-        raise ValueError(f"{type(adviser).__name__}.predict returned shape {prediction.shape}: return {wanted}.")
-    unrounded = prediction if advice.probabilities is None else advice.probabilities
-    return Advice(prediction, unrounded, advice.weights, advice.note)
+    return Decision(advice.predictions, probabilities=advice.probabilities, weights=advice.weights, note=advice.note)
 
 
-def tell(adviser: Adviser, state: Any, now: Round, advice: Advice, outcome: Array, weight: Array, game: Game) -> Any:
-    """An adviser's state after a round, whose label it sees only if the weight is positive."""
-    row, label = Row(now.index, now.column, now.awake, game.loss), Label(shown(outcome, game), weight, advice)
-    # Around a user's forecaster a live step runs without `jit`, where the branch would compile anew each round.
-    return (_told if is_traced(state, row, label) else _compiled_told)(adviser, state, row, label)
+def as_advice(decision: Decision) -> Advice:
+    """Turn a decision into advice, whose probabilities are the predictions unless it gave others."""
+    unrounded = decision.prediction if decision.probabilities is None else decision.probabilities
+    return Advice(decision.prediction, unrounded, decision.weights, decision.note)
 
 
-def _told(adviser: Adviser, state: Any, row: Row, label: Label) -> Any:
-    def learned(state: Any) -> Any:
-        new = adviser.learn(state, row, label)
-        if operator.ne(jax.tree.structure(new), jax.tree.structure(state)):
-            raise ValueError(f"{type(adviser).__name__}.learn must return a state of the structure that start gave.")
-        return new
+@settings
+class Advising(Wrapper):
+    """A forecaster as advice. Like an adviser, it is told only of the outcomes that were seen."""
 
-    return tracing.cond(label.weight > 0, learned, lambda state: state, state)
+    def for_game(self, game: Game) -> Learner:
+        return Advising(with_delay(self.learner, game))
+
+    def observe(self, state: Any, row: Row, feedback: Feedback) -> Any:
+        name = f"{type(self.learner).__name__}.observe"
+        return observe_if_seen(lambda own: self.learner.observe(own, row, feedback), state, feedback, name)
+
+    def sweep(self, state: Any, rows: Row, outcomes: PerRound, weights: Weights = None) -> tuple[Any, Decision]:
+        if type(self.learner).sweep is Learner.sweep:
+            return super().sweep(state, rows, outcomes, weights)
+        return checked_sweep(self.learner, state, rows, outcomes, weights)
+
+    @property
+    def _pads(self) -> bool:
+        return self.learner._pads
 
 
-_compiled_told = jax.jit(_told)
+def as_adviser(adviser: Any) -> Learner:
+    """Check an adviser, or a forecaster that is to serve as one."""
+    if isinstance(adviser, type) and issubclass(adviser, Learner):
+        raise ValueError(f"adviser is a class: pass an instance, such as {adviser.__name__}().")
+    if not isinstance(adviser, Learner):
+        raise ValueError(f"adviser is a {type(adviser).__name__}: pass one such as Leader(), or subclass Adviser.")
+    parts = jax.tree.leaves(adviser, is_leaf=lambda part: isinstance(part, Querying))
+    if any(isinstance(part, Querying) for part in parts):
+        raise ValueError(f"adviser {adviser!r} chooses which outcomes to see: pass one that sees all, such as Hedge().")
+    return adviser if isinstance(adviser, Adviser) else Advising(adviser)
+
+
+def advise(
+    adviser: Learner, experts: Experts, outcomes: ArrayInput, *, observed: ArrayInput = None, key: Key = None
+) -> Advice:
+    """Run an adviser without a guard. On each round it has the labels that have arrived before.
+
+    Args:
+        adviser: such as `advisers.Leader()`, or any forecaster that sees every outcome.
+        experts: (N, T) predictions in [0, 1], or a `Game`.
+        outcomes: (T,) outcomes. Those not observed are ignored and may be NaN.
+        observed: (T,) flags, by default all true.
+        key: needed if it samples.
+
+    Returns:
+        An `Advice` with `predictions`, (T,) or (T, K); `probabilities`, the same before any rounding; and `weights`,
+        (T, N), or None if the adviser has none.
+
+    Example:
+        >>> jm.advise(jm.advisers.Leader(), [[0, 0], [1, 1]], [1, 0]).weights.tolist()
+        [[0.5, 0.5], [0.0, 1.0]]
+    """
+    adviser, game, key = as_adviser(adviser), rules.as_game(experts), checks.as_key(key)
+    seen, flags, valid = as_seen(game, outcomes, observed)
+    learner, long = fitted(adviser, game, seen, flags, key)
+    seen, weights = (rules.lengthened(each, long.rounds) for each in (seen, flags.astype(game.dtype)))
+    advice = as_advice(decisions(learner, long, seen, key, weights, full=True))
+    advice = checks.nan_unless(valid, advice) if checks.is_traced(valid) else advice
+    return jax.tree.map(lambda leaf: rules.shortened(leaf, game.rounds), advice)

@@ -4,7 +4,6 @@ A round has a *slot* of features for each class, or a single one where a predict
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -13,16 +12,16 @@ from jax import lax
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Bool, Float
 
-from jaxminimax._pytrees import Result
+from jaxminimax._pytrees import Result, built_in
 from jaxminimax.advisers import weighting
 from jaxminimax.advisers.leader import Leader
 from jaxminimax.advisers.probit import Filters, Slots
-from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
+from jaxminimax.advisers.protocol import Advice, Adviser, Label, as_decision
 from jaxminimax.advisers.weighting import OnTangent, Polynomial
-from jaxminimax.engine.stepwise import Round
+from jaxminimax.engine.protocol import Decision, Row, Weights, map_rows, or_ones
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels import tracing
+from jaxminimax.kernels import PerRound, tracing
 from jaxminimax.kernels.blocks import matmul
 from jaxminimax.losses.categorical import are_labels
 from jaxminimax.losses.loss import Loss, Number, PerExpert, Prediction
@@ -79,7 +78,7 @@ class StackState(Result):
     referee: Referee
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@built_in
 class Stack(Adviser):
     """A learned vote for two or more classes, which reads the whole unlabelled table first. A gap abstains.
 
@@ -92,12 +91,13 @@ class Stack(Adviser):
         [1.0, 0.0, 1.0]
     """
 
-    def _check(self, game: Game) -> None:
+    def for_game(self, game: Game) -> "Stack":
         if game.loss.outcome_count is None:
             raise ValueError(
                 f"Stack needs outcomes that are classes, and {type(game.loss).__name__} loss has real ones: "
                 "use advisers.Mixture()."
             )
+        return self
 
     def start(self, game: Game) -> StackState:
         basis, filters = _fit_unlabelled(game._replace(experts=game.table) if game.is_class else game)
@@ -122,13 +122,13 @@ class Stack(Adviser):
             state.referee.after(row.loss, logits, advice, label.outcome.astype(one.dtype), one),
         )
 
-    def _advise_block(self, state: StackState, block: Round, outcomes: Array, weights: Array, game: Game) -> Any:
+    def sweep(
+        self, state: StackState, rows: Row, outcomes: PerRound, weights: Weights = None
+    ) -> tuple[StackState, Decision]:
         # No stage depends on a later one, so each takes the whole block in turn, and the features are one product.
-        loss, seen = game.loss, (weights > 0).astype(game.dtype)
-        incumbent, said = _incumbent(loss)._advise_block(state.incumbent, block, outcomes, seen, game)
-        slots = jax.vmap(lambda *now: _features(Row(now[0], now[1], now[2], loss), state.basis, now[3]))(
-            block.index, block.column, block.awake, said.predictions
-        )
+        loss, seen = rows.loss, (or_ones(weights, outcomes) > 0).astype(rows.dtype)
+        incumbent, said = _incumbent(loss).sweep(state.incumbent, rows, outcomes, seen)
+        slots = map_rows(lambda row, own: _features(row, state.basis, own), rows, said.prediction)
 
         def filtered(filters: Filters, now: tuple[Array, Array, Array]) -> tuple[Filters, Logits]:
             return filters.after(*now), filters.logits(now[0])
@@ -138,11 +138,10 @@ class Stack(Adviser):
             return referee.after(loss, now[0], advice, *now[2:]), Advice(advice.predictions, advice.probabilities)
 
         filters, logits = tracing.scan(filtered, state.filters, (slots, outcomes.astype(jnp.int32), seen))
-        referee, advice = tracing.scan(refereed, state.referee, (logits, said.predictions, outcomes, seen))
-        return StackState(state.basis, incumbent, filters, referee), advice
+        referee, advice = tracing.scan(refereed, state.referee, (logits, said.prediction, outcomes, seen))
+        return StackState(state.basis, incumbent, filters, referee), as_decision(advice)
 
-    def _pads(self) -> bool:
-        return True
+    _pads = True
 
 
 def _incumbent(loss: Loss) -> Adviser:

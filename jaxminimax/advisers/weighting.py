@@ -13,7 +13,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxminimax._pytrees import Result
-from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
+from jaxminimax.advisers.protocol import Advice, Adviser, Label
+from jaxminimax.engine.protocol import Row
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels.reductions import safe_sqrt
 from jaxminimax.losses.categorical import Binary, Brier, ZeroOne, are_labels
@@ -195,14 +196,14 @@ class OnTangent(Adviser):
         return self.rule.opening(game.count, game.dtype)
 
     def predict(self, state: Polynomial | Bernstein, row: Row) -> Advice:
-        return Advice(row.loss.mix(row.predictions, state.weights(present(row))))
+        weights = state.weights(present(row))
+        return Advice(row.loss.mix(row.predictions, weights), weights=weights)
 
     def learn(self, state: Polynomial | Bernstein, row: Row, label: Label) -> Polynomial | Bernstein:
         outcome = label.outcome.astype(label.weight.dtype)
         return state.after(linear_regrets(row, label.advice.predictions, outcome))
 
-    def _pads(self) -> bool:
-        return True
+    _pads = True
 
 
 def running_size(size: Number, count: Number, new: Number) -> Number:

@@ -1,8 +1,7 @@
 """Rival forecasters, each at its published tuning."""
 
-from jaxminimax.baselines.ensembles import BOA, FixedShare, Mean, MLpol, Vote
-from jaxminimax.baselines.hedge import AdaHedge, FollowTheLeader, Hedge
-from jaxminimax.baselines.sampling_rivals import LabelEfficientHedge, ModelPicker
+from jaxminimax.baselines.ensembles import BOA, FixedShare, FollowTheLeader, Mean, MLpol, Vote
+from jaxminimax.baselines.hedge import AdaHedge, Hedge, LabelEfficientHedge, ModelPicker
 
 __all__ = [
     "BOA",

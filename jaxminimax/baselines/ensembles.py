@@ -1,25 +1,49 @@
 """The ways of combining forecasts that are used in practice. Each leaves out the experts who are asleep."""
 
-import math
-from dataclasses import KW_ONLY, dataclass
-
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
+from jaxminimax._pytrees import NONNEGATIVE, Range, built_in, ranged, settings
 from jaxminimax.advisers import weighting
-from jaxminimax.advisers.following import Following
-from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
+from jaxminimax.advisers.leader import Leader
+from jaxminimax.advisers.protocol import Advice, Adviser, Label
 from jaxminimax.advisers.weighting import RATES, Bernstein, Exponential, OnTangent, Polynomial, ratio, running_size
+from jaxminimax.engine.protocol import Row
+from jaxminimax.engine.stepping import Forecaster
+from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.losses.categorical import are_labels
 from jaxminimax.losses.loss import Number, Prediction
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Mean(Following):
+def _as_share(name: str, value: Scalar) -> Scalar:
+    share = checks.as_nonnegative(name, value)
+    if isinstance(share, float) and share > 1:
+        raise ValueError(f"{name} is {share:g}: give a number in [0, 1].")
+    return share
+
+
+SHARE = Range(_as_share, lambda share: (share >= 0) & (share <= 1))
+
+
+@built_in
+class FollowTheLeader(Forecaster):
+    """Predicts the mean of the experts with the least loss. It has no bound: its regret can reach T/2.
+
+    Example:
+        >>> jm.play(jm.baselines.FollowTheLeader(), [[0, 0, 0], [1, 1, 1]], [1, 0, 0]).predictions.tolist()
+        [0.5, 1.0, 0.5]
+    """
+
+    def for_game(self, game: Game) -> Adviser:
+        rules.need_table(game, type(self).__name__)
+        return Leader()
+
+
+@built_in
+class Mean(Forecaster):
     """The plain mean of the experts who are awake. It learns nothing, and has no bound.
 
     Example:
@@ -28,12 +52,13 @@ class Mean(Following):
         [4.0, 3.0]
     """
 
-    def _adviser(self) -> Adviser:
+    def for_game(self, game: Game) -> Adviser:
+        rules.need_table(game, type(self).__name__)
         return Pool(voting=False)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Vote(Following):
+@built_in
+class Vote(Forecaster):
     """A plain vote of the experts who are awake, each for its likeliest class. It learns nothing, and has no bound.
 
     Under a 0-1 loss it answers the class with most votes, and splits a tie evenly. Under Brier and log loss it gives
@@ -45,12 +70,13 @@ class Vote(Following):
         [[1.0, 0.0, 0.0], [0.0, 0.5, 0.5]]
     """
 
-    def _adviser(self) -> Adviser:
+    def for_game(self, game: Game) -> Adviser:
+        rules.need_table(game, type(self).__name__)
         return Pool(voting=True)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class MLpol(Following):
+@built_in
+class MLpol(Forecaster):
     """Polynomial weights with a rate for each expert (Gaillard, Stoltz and van Erven), on the loss's tangent.
 
     With ρ the regret to an expert, its weight is (Σρ)₊ / (Σρ² + the largest ρ² of any). No bound is offered.
@@ -60,12 +86,13 @@ class MLpol(Following):
         [0.5, 1.0]
     """
 
-    def _adviser(self) -> Adviser:
+    def for_game(self, game: Game) -> Adviser:
+        rules.need_table(game, type(self).__name__)
         return OnTangent(Polynomial)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class BOA(Following):
+@built_in
+class BOA(Forecaster):
     """Bernstein online aggregation (Wintenberger), with a rate for each expert, on the loss's tangent.
 
     It is exponential weights on regrets that are corrected by their squares. No bound is offered.
@@ -75,12 +102,13 @@ class BOA(Following):
         True
     """
 
-    def _adviser(self) -> Adviser:
+    def for_game(self, game: Game) -> Adviser:
+        rules.need_table(game, type(self).__name__)
         return OnTangent(Bernstein)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class FixedShare(Following):
+@built_in
+class FixedShare(Forecaster):
     """Exponential weights on the losses, of which a share is spread evenly after each round (Herbster and Warmuth).
 
     So it can follow a best expert that changes. No bound is offered.
@@ -96,25 +124,15 @@ class FixedShare(Following):
         [0.5, 0.75, 0.25]
     """
 
-    _: KW_ONLY
-    rate: Scalar | None = None
-    share: Scalar | None = None
+    rate: Scalar | None = ranged(NONNEGATIVE, default=None)
+    share: Scalar | None = ranged(SHARE, default=None)
 
-    def __post_init__(self) -> None:
-        given = {"rate": self.rate, "share": self.share}
-        self._set(**{name: checks.as_nonnegative(name, value) for name, value in given.items() if value is not None})
-        if isinstance(self.share, float) and self.share > 1:
-            raise ValueError(f"share is {self.share:g}: give a number in [0, 1].")
-
-    def _adviser(self) -> Adviser:
+    def for_game(self, game: Game) -> Adviser:
+        rules.need_table(game, type(self).__name__)
         return Sharing(self.rate, self.share)
 
-    def _is_sound(self) -> Bool[Array, ""]:
-        rate, share = (jnp.asarray(0.0 if value is None else value) for value in (self.rate, self.share))
-        return (rate >= 0) & (rate < math.inf) & (share >= 0) & (share <= 1)
 
-
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Pool(Adviser):
     """The mean or the vote. Its state only carries the precision."""
 
@@ -123,10 +141,10 @@ class Pool(Adviser):
     def start(self, game: Game) -> Number:
         return jnp.ones((), game.dtype)
 
-    def predict(self, state: Number, row: Row) -> Prediction:
+    def predict(self, state: Number, row: Row) -> Prediction | Advice:
         column, loss, awake = row.predictions, row.loss, weighting.present(row).astype(state.dtype)
         if not self.voting:
-            return loss.mix(column, awake)
+            return Advice(loss.mix(column, awake), weights=awake / awake.sum())
         if loss.outcome_count is None:
             return loss.mix(column, weighting.median(row))
         tally = loss.mix(column if are_labels(column) else jax.vmap(weighting.rounded)(column), awake)
@@ -135,27 +153,27 @@ class Pool(Adviser):
     def learn(self, state: Number, row: Row, label: Label) -> Number:
         return state
 
-    def _pads(self) -> bool:
-        return True
+    _pads = True
 
 
 Shared = tuple[Exponential, Number, Number]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Sharing(Adviser):
     """Fixed share. Its state is the weights at each rate, the number of outcomes, and their typical range of losses."""
 
-    rate: Scalar | None
-    share: Scalar | None
+    rate: Scalar | None = ranged(NONNEGATIVE, default=None)
+    share: Scalar | None = ranged(SHARE, default=None)
 
     def start(self, game: Game) -> Shared:
         zero = jnp.zeros((), game.dtype)
         return Exponential.opening(len(RATES) if self.rate is None else 1, game.count, game.dtype), zero, zero
 
     def predict(self, state: Shared, row: Row) -> Advice:
-        offers = jax.vmap(row.loss.mix, (None, 0))(row.predictions, state[0].weights(weighting.present(row)))
-        return Advice(offers[state[0].leader()], note=offers)
+        weights, best = state[0].weights(weighting.present(row)), state[0].leader()
+        offers = jax.vmap(row.loss.mix, (None, 0))(row.predictions, weights)
+        return Advice(offers[best], weights=weights[best], note=offers)
 
     def learn(self, state: Shared, row: Row, label: Label) -> Shared:
         (learner, count, size), outcome = state, label.outcome.astype(label.weight.dtype)
@@ -175,5 +193,4 @@ class Sharing(Adviser):
         share = 1 / (count + 1) if self.share is None else jnp.asarray(self.share, size.dtype)
         return learner.after(steps, own, share), count, size
 
-    def _pads(self) -> bool:
-        return True
+    _pads = True

@@ -1,38 +1,28 @@
-"""Exponential weights on the experts' losses, and their limit, the leader."""
+"""Exponential weights on the experts' losses: at a fixed rate, self-tuning, and with random queries."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
-from jaxminimax.advisers.following import Following
-from jaxminimax.advisers.leader import Leader
-from jaxminimax.advisers.leaders import Tally, round_size
-from jaxminimax.advisers.protocol import Adviser
-from jaxminimax.engine.protocol import Decision
-from jaxminimax.engine.stepwise import Move, Round, Stepwise
+from jaxminimax._pytrees import BUDGET, FLAG, NONNEGATIVE, Result, built_in, ranged
+from jaxminimax.advisers.leader import Tally, round_size
+from jaxminimax.engine.protocol import Bound, Decision, Feedback, Key, Learner, Row, Weights, drawn, map_rows
+from jaxminimax.engine.stepping import Forecaster, Querying
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels.reductions import Estimate, certain, safe_sqrt
+from jaxminimax.kernels import PerRound, coins
+from jaxminimax.kernels.blocks import matmul
+from jaxminimax.kernels.reductions import certain, safe_sqrt
+from jaxminimax.losses.loss import Number, PerExpert
 
-Weighing = tuple[Tally, Float[Array, ""]]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class FollowTheLeader(Following):
-    """Predicts the mean of the experts with the least loss. It has no bound: its regret can reach T/2.
-
-    Example:
-        >>> jm.play(jm.baselines.FollowTheLeader(), [[0, 0, 0], [1, 1, 1]], [1, 0, 0]).predictions.tolist()
-        [0.5, 1.0, 0.5]
-    """
-
-    def _adviser(self) -> Adviser:
-        return Leader()
+# The tally, with Hedge's rate or AdaHedge's sum of mixability gaps.
+HedgeState = tuple[Tally, Number]
 
 
 def variation(game: Game) -> Float[Array, ""]:
@@ -40,8 +30,25 @@ def variation(game: Game) -> Float[Array, ""]:
     return rules.horizon(game) if game.is_binary else (rules.spreads(game) ** 2).sum()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Hedge(Stepwise):
+def weighted_mean(row: Row, weights: PerExpert) -> Decision:
+    """Predict the experts' mean under weights that need not sum to 1."""
+    return Decision(row.loss.mix(row.predictions, weights), weights=weights / weights.sum())
+
+
+def weighted_losses(row: Row, feedback: Feedback) -> tuple[PerExpert, Number]:
+    """Return the experts' losses times the outcome's weight, and the scale of their rounding errors."""
+    charges = row.loss.charges(row.predictions, row.loss.within(feedback.as_float))
+    return feedback.weight * charges, feedback.weight * round_size(row.loss, charges)
+
+
+def tallies(tally: Tally, rows: Row, outcomes: PerRound, weights: Weights) -> tuple[Tally, Tally]:
+    """Return the tally after a block, and the one before each of its rounds."""
+    charges = jax.vmap(rows.loss.charges)(rows.predictions, rows.loss.within(outcomes))
+    return tally.through(charges if weights is None else weights[:, None] * charges)
+
+
+@built_in
+class Hedge(Forecaster):
     """Exponential weights. Its regret is at most ln N / rate + rate · T / 8, which is √(T ln N / 2) by default.
 
     Under other losses, the sum of the squared ranges of the experts' losses stands for T. Under log loss the
@@ -55,12 +62,12 @@ class Hedge(Stepwise):
         Estimate(mean=2.884, stderr=0)
     """
 
-    _: KW_ONLY
-    rate: Scalar | None = None
+    rate: Scalar | None = ranged(NONNEGATIVE, default=None)
+    _pads = True
 
-    def __post_init__(self) -> None:
-        if self.rate is not None:
-            self._set(rate=checks.as_nonnegative("rate", self.rate))
+    def for_game(self, game: Game) -> Learner:
+        rules.need_table(game, type(self).__name__)
+        return self
 
     def _tuned_rate(self, game: Game) -> Float[Array, ""]:
         rate = game.loss.exp_concavity if self.rate is None else self.rate
@@ -68,70 +75,61 @@ class Hedge(Stepwise):
             return safe_sqrt(8 * math.log(game.count) / jnp.maximum(variation(game), 1e-30))
         return jnp.asarray(rate, game.dtype)
 
-    def _start(self, game: Game, key: PRNGKeyArray | None) -> Weighing:
+    def init(self, game: Game, key: Key) -> HedgeState:
         return Tally.opening(game), self._tuned_rate(game)
 
-    def _move(self, memory: Weighing, now: Round, game: Game) -> tuple[Weighing, Move]:
-        tally, rate = memory
-        return memory, Move(Decision(game.loss.mix(now.column, tally.weights(rate))))
+    def step(self, state: HedgeState, row: Row) -> tuple[HedgeState, Decision]:
+        return state, weighted_mean(row, state[0].weights(state[1]))
 
-    def _learn(self, memory: Weighing, now: Round, move: Move, outcome: Array, game: Game) -> Weighing:
-        return memory[0].after(game.loss.charges(now.column, game.loss.within(outcome))), memory[1]
+    def observe(self, state: HedgeState, row: Row, feedback: Feedback) -> HedgeState:
+        return state[0].after(weighted_losses(row, feedback)[0]), state[1]
 
-    def _play(self, memory: Weighing, rounds: Array, outcomes: Array, game: Game) -> tuple[Weighing, Decision]:
-        (tally, rate), columns, loss = memory, rules.columns(game, rounds)[0], game.loss
-        tally, before = tally.through(jax.vmap(loss.charges)(columns, loss.within(outcomes)))
-        return (tally, rate), Decision(
-            jax.vmap(lambda own, column: loss.mix(column, own.weights(rate)))(before, columns)
-        )
+    def sweep(
+        self, state: HedgeState, rows: Row, outcomes: PerRound, weights: Weights = None
+    ) -> tuple[HedgeState, Decision]:
+        (tally, before), rate = tallies(state[0], rows, outcomes, weights), state[1]
+        return (tally, rate), map_rows(lambda row, own: weighted_mean(row, own.weights(rate)), rows, before)
 
-    def _bound(self, game: Game, key: PRNGKeyArray | None, playouts: int | None) -> Estimate:
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
         log, concavity = math.log(game.count), game.loss.exp_concavity
         if self.rate is None and concavity is None:
-            return certain(safe_sqrt(variation(game) * log / 2))
+            return Bound(certain(safe_sqrt(variation(game) * log / 2)), safe_delay=0)
         rate = self._tuned_rate(game)
         drift = jnp.where(rate <= (concavity or 0), 0, rate * variation(game) / 8)
-        return certain(drift + (log / rate if game.count > 1 else 0))
-
-    def _is_sound(self) -> Bool[Array, ""]:
-        rate = jnp.asarray(0.0 if self.rate is None else self.rate)
-        return jnp.isfinite(rate) & (rate >= 0)
-
-    def _safe_delay(self, game: Game) -> int:
-        return 0
-
-    def _pads(self) -> bool:
-        return True
+        return Bound(certain(drift + (log / rate if game.count > 1 else 0)), safe_delay=0)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class AdaHedge(Stepwise):
+class SelfTuning(Forecaster):
+    """AdaHedge's rule, which a subclass may run on other losses than the experts' own."""
+
+    _pads = True
+
+    def for_game(self, game: Game) -> Learner:
+        rules.need_table(game, type(self).__name__)
+        return self
+
+    def init(self, game: Game, key: Key) -> HedgeState:
+        return Tally.opening(game), jnp.zeros((), game.dtype)
+
+    def step(self, state: HedgeState, row: Row) -> tuple[HedgeState, Decision]:
+        return state, weighted_mean(row, adaptive_weights(*state))
+
+    def observe(self, state: HedgeState, row: Row, feedback: Feedback) -> HedgeState:
+        return adapt(*state, *weighted_losses(row, feedback))
+
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
+        spread = rules.spreads(game)
+        return Bound(certain(adaptive_bound(game.count, (spread**2).sum(), spread.max())), safe_delay=0)
+
+
+@built_in
+class AdaHedge(SelfTuning):
     """Exponential weights at the rate ln N / Δ, where Δ sums the mixability gaps so far (de Rooij et al., 2014).
 
     Example:
         >>> jm.play(jm.baselines.AdaHedge(), [[0, 0], [1, 1]], [1, 0]).loss.round(2)
         Array(1.3, dtype=float32)
     """
-
-    def _start(self, game: Game, key: PRNGKeyArray | None) -> Weighing:
-        return Tally.opening(game), jnp.zeros((), game.dtype)
-
-    def _move(self, memory: Weighing, now: Round, game: Game) -> tuple[Weighing, Move]:
-        return memory, Move(Decision(game.loss.mix(now.column, adaptive_weights(*memory))))
-
-    def _learn(self, memory: Weighing, now: Round, move: Move, outcome: Array, game: Game) -> Weighing:
-        charges = game.loss.charges(now.column, game.loss.within(outcome))
-        return adapt(*memory, charges, round_size(game.loss, charges))
-
-    def _bound(self, game: Game, key: PRNGKeyArray | None, playouts: int | None) -> Estimate:
-        spread = rules.spreads(game)
-        return certain(adaptive_bound(game.count, (spread**2).sum(), spread.max()))
-
-    def _safe_delay(self, game: Game) -> int:
-        return 0
-
-    def _pads(self) -> bool:
-        return True
 
 
 def _adaptive_rate(count: int, gap: Array) -> tuple[Array, Array]:
@@ -147,7 +145,7 @@ def adaptive_weights(tally: Tally, gap: Float[Array, ""]) -> Float[Array, " expe
     return weights / weights.sum()
 
 
-def adapt(tally: Tally, gap: Float[Array, ""], charges: Float[Array, " experts"], size: Array | float) -> Weighing:
+def adapt(tally: Tally, gap: Float[Array, ""], charges: Float[Array, " experts"], size: Array | float) -> HedgeState:
     """AdaHedge's tally and gap after a round."""
     tuned, rate = _adaptive_rate(len(charges), gap)
     # Losses above the round's least give the same gap, and exactly none when all experts agree.
@@ -160,3 +158,140 @@ def adapt(tally: Tally, gap: Float[Array, ""], charges: Float[Array, " experts"]
 def adaptive_bound(count: int, squares: Float[Array, ""], widest: Float[Array, ""]) -> Float[Array, ""]:
     """AdaHedge's bound, from the sum of the squared ranges of the experts' losses and the widest range."""
     return safe_sqrt(math.log(count) * squares) + widest * (4 / 3 * math.log(count) + 2)
+
+
+class SamplingState(Result):
+    """The weighted losses, the count of labels, the key of the queries, and any tuning to the table."""
+
+    tally: Tally
+    labels: Int[Array, ""]
+    key: PRNGKeyArray
+    tuning: Any = None
+
+
+class Sampling(Querying):
+    """Queries at random, and weights each loss that it sees by 1/q."""
+
+    _pads = True
+
+    def for_game(self, game: Game) -> Learner:
+        rules.need_table(game, type(self).__name__)
+        return super().for_game(game)
+
+    def init(self, game: Game, key: Key) -> SamplingState:
+        key = coins.stream(checks.need_key(key, "querying at random"), "queries")
+        return SamplingState(Tally.opening(game), jnp.int32(0), key)
+
+    def draw(self, state: SamplingState, rows: Row) -> Array:
+        return coins.words(state.key, rows.index)[:, 0]
+
+    def _decided(self, state: SamplingState, row: Row, weights: PerExpert, chance: Number) -> Decision:
+        queried = coins.succeeds(drawn(self, state, row), chance)
+        return replace(weighted_mean(row, weights), query_probability=chance, queried=queried)
+
+    def observe(self, state: SamplingState, row: Row, feedback: Feedback) -> SamplingState:
+        labels = state.labels + feedback.decision.queried.astype(jnp.int32)
+        return replace(state, tally=state.tally.after(*weighted_losses(row, feedback)), labels=labels)
+
+
+@built_in
+class LabelEfficientHedge(Sampling):
+    """Hedge at the rate √(8q ln N / T), querying each round with one chance q.
+
+    Its bound is cost · qT + √(T ln N / 2q), plus what running out of budget can add.
+
+    Args:
+        cost: the price of a label. q minimises the bound.
+        budget: the most labels that any run may buy. q then leaves a margin, so that they seldom run out.
+
+    Example:
+        >>> experts, key = np.random.default_rng(0).random((3, 100)), jax.random.key(0)
+        >>> int(jm.play(jm.baselines.LabelEfficientHedge(budget=20), experts, np.ones(100), key=key).labels) <= 20
+        True
+    """
+
+    cost: Scalar | None = ranged(NONNEGATIVE, default=None)
+    budget: int | None = ranged(BUDGET, default=None)
+
+    def __post_init__(self) -> None:
+        if self.cost is None and self.budget is None:
+            raise ValueError("cost and budget are both missing: give one or both, such as cost=0.1.")
+        super().__post_init__()
+
+    def _chance(self, game: Game, squares: Array) -> Float[Array, ""]:
+        rounds, cost = rules.horizon(game), jnp.maximum(jnp.asarray(self.label_cost, game.dtype), 1e-9)
+        chance = jnp.minimum(math.cbrt(math.log(game.count) / 8) / jnp.cbrt(cost**2 * rounds * (rounds / squares)), 1)
+        if self.budget is None:
+            return chance
+        budget = jnp.asarray(self.budget * 1.0, game.dtype)
+        # Of these expected counts of labels, take the one with the least bound.
+        chances = jnp.minimum(budget / rounds * jnp.linspace(0.3, 1, 15, dtype=game.dtype), chance)
+        best = chances[jnp.argmin(self._total(game, squares, chances, budget))]
+        return jnp.where(budget >= rounds, chance, best)
+
+    def _total(self, game: Game, squares: Array, chance: Array, budget: Array | None) -> Array:
+        """The bound at a chance q. No regret exceeds Σ range ≤ √(T · Σ range²), which prices a budget that runs out."""
+        rounds = rules.horizon(game)
+        ceiling = safe_sqrt(rounds * squares)
+        regret = jnp.where(
+            chance > 0, safe_sqrt(squares * math.log(game.count) / (2 * jnp.maximum(chance, 1e-30))), ceiling
+        )
+        total = jnp.asarray(self.label_cost, game.dtype) * chance * rounds + (regret if game.count > 1 else 0)
+        if budget is None:
+            return total
+        # Chernoff's bound on the chance of more than `budget` queries.
+        mean = jnp.clip(chance * rounds, 1e-30, budget + 1)
+        overrun = jnp.exp(budget + 1 - mean + (budget + 1) * jnp.log(mean / (budget + 1)))
+        return total + jnp.where((budget >= rounds) | (chance == 0), 0, overrun * ceiling)
+
+    def init(self, game: Game, key: Key) -> SamplingState:
+        squares = _usable(variation(game))
+        chance = self._chance(game, squares)
+        return replace(super().init(game, key), tuning=(chance, safe_sqrt(8 * chance * math.log(game.count) / squares)))
+
+    def step(self, state: SamplingState, row: Row) -> tuple[SamplingState, Decision]:
+        chance, rate = state.tuning
+        if self.budget is not None:
+            chance = jnp.where(state.labels.astype(row.dtype) < jnp.asarray(self.budget * 1.0, row.dtype), chance, 0)
+        return state, self._decided(state, row, state.tally.weights(rate), chance)
+
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
+        squares = variation(game)
+        budget = None if self.budget is None else jnp.asarray(self.budget * 1.0, game.dtype)
+        total = self._total(game, _usable(squares), self._chance(game, _usable(squares)), budget)
+        return Bound(certain(jnp.where(jnp.isinf(squares), jnp.inf, total)))
+
+
+def _usable(squares: Array) -> Array:
+    """A variation that can be divided by. It is 0 if all experts agree, and infinite for log loss with a zero."""
+    return jnp.clip(squares, 1e-20, 1e20)
+
+
+@built_in
+class ModelPicker(Sampling):
+    """Exponential weights at the rate η = √(ln N / 2t), querying where they disagree (Karimi et al., 2021).
+
+    It has no bound on regret plus label costs, and its tuning supposes losses in [0, 1].
+
+    Args:
+        beta: the chance of a query is max(beta · the weighted variance of the losses, η), and 0 if all experts agree.
+        follow_leader: predict the leaders' mean in place of the weighted mean.
+
+    Example:
+        >>> record = jm.play(jm.baselines.ModelPicker(), [[0, 1], [1, 1]], [1, 1], key=jax.random.key(0))
+        >>> (record.query_probabilities > 0).tolist()
+        [True, False]
+    """
+
+    beta: Scalar = ranged(NONNEGATIVE, default=1.0)
+    follow_leader: bool = ranged(FLAG, default=False)
+
+    def step(self, state: SamplingState, row: Row) -> tuple[SamplingState, Decision]:
+        column, dtype = row.predictions, row.dtype
+        rate = jnp.sqrt(math.log(len(column)) / (2 * (row.index + 1).astype(dtype)))
+        weights, losses = state.tally.weights(rate), row.loss.branches(column).astype(dtype)
+        shares = weights / weights.sum()
+        variance = matmul((losses - matmul(losses, shares)[:, None]) ** 2, shares).max()
+        wanted = jnp.minimum(jnp.maximum(jnp.asarray(self.beta, dtype) * variance, rate), 1)
+        chance = jnp.where((column == column[:1]).all(), 0, wanted)
+        return state, self._decided(state, row, state.tally.leaders() if self.follow_leader else weights, chance)

@@ -1,33 +1,35 @@
-"""Play a whole game, and bound it beforehand."""
+"""Play a whole game in blocks of rounds, score it, and bound it beforehand."""
 
-import dataclasses
-import functools
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxminimax import _checks as checks
-from jaxminimax._checks import ArrayInput
+from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Result
-from jaxminimax.engine.foreign import enforced, layered, playable
+from jaxminimax.engine.delay import bind
 from jaxminimax.engine.protocol import (
+    Bound,
     Decision,
-    Forecaster,
-    as_arrays,
-    bound_of,
-    call_hook,
-    decision_mend,
+    Key,
+    Learner,
+    checked_bound,
+    checked_sweep,
+    decision_hint,
+    first_state,
     impossible,
-    unchecked,
+    rows_at,
 )
+from jaxminimax.engine.stepping import Forecaster, check_forecaster
 from jaxminimax.game import rules
 from jaxminimax.game.regret import as_outcomes, regrets
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels import tracing
+from jaxminimax.kernels import PerRound, tracing
 from jaxminimax.kernels.reductions import Estimate
 from jaxminimax.values.playouts import as_playout_count
 
@@ -55,7 +57,7 @@ class Record(Result):
     labels: Int[Array, ""]
 
 
-def play(forecaster: Forecaster, experts: Experts, outcomes: ArrayInput, *, key: PRNGKeyArray | None = None) -> Record:
+def play(forecaster: Forecaster, experts: Experts, outcomes: ArrayInput, *, key: Key = None) -> Record:
     """Play every round. The forecaster sees an outcome only after predicting it, and only if it queries it.
 
     Args:
@@ -71,73 +73,77 @@ def play(forecaster: Forecaster, experts: Experts, outcomes: ArrayInput, *, key:
         >>> float(jm.play(jm.Minimax(), [[0, 0, 0], [1, 1, 1]], [1, 0, 1]).regret)
         0.75
     """
-    game = playable(forecaster, experts)
-    outcomes, key = as_outcomes(game, outcomes), checks.as_key(key)
-    long = _padded(forecaster, game, outcomes, key)
-    record, first_bad = _play(forecaster, long, rules.lengthened(outcomes, long.rounds), key)
-    by_round = ("predictions", "queried", "query_probabilities")
-    record = dataclasses.replace(
-        record, **{name: rules.shortened(getattr(record, name), game.rounds) for name in by_round}
-    )
+    check_forecaster(forecaster)
+    game, key = rules.as_game(experts), checks.as_key(key)
+    outcomes = as_outcomes(game, outcomes)
+    learner, long = fitted(forecaster, game, outcomes, key)
+    padded = rules.lengthened(outcomes, long.rounds)
+    record, first_bad = score(long, decisions(learner, long, padded, key), padded)
     if not checks.is_traced(first_bad) and int(first_bad) >= 0:
         raise ValueError(
-            f"forecaster {forecaster!r} made an impossible decision on round {int(first_bad)}: {decision_mend(game)}."
+            f"forecaster {forecaster!r} made an impossible decision on round {int(first_bad)}: {decision_hint(game)}."
         )
+    record = jax.tree.map(lambda leaf: rules.shortened(leaf, game.rounds) if leaf.ndim else leaf, record)
     if not checks.is_traced(outcomes, record.queried) and (unknown := np.isnan(np.asarray(outcomes))).any():
         missing = unknown & np.asarray(record.queried)
-        mend = f"round {missing.argmax()} was queried, so {game.loss.outcome_hint}, or hide it with Masked"
-        checks.reject_first("outcomes", np.asarray(outcomes), missing, mend)
+        hint = f"round {missing.argmax()} was queried, so {game.loss.outcome_hint}, or hide it with Masked"
+        checks.reject_first("outcomes", np.asarray(outcomes), missing, hint)
     return record
 
 
-def _padded(forecaster: Forecaster, game: Game, *others: Any) -> Game:
-    """The game at a length that others share. Under the caller's own `jit` that would spare no compilation."""
-    return (
-        rules.padded(game) if layered(forecaster)._pads() and not checks.is_traced(forecaster, game, others) else game
-    )
+def fitted(learner: Learner, game: Game, *others: Any) -> tuple[Learner, Game]:
+    """Bind a learner, to the game padded to a common length if that is sound and would spare a compilation."""
+    own = bind(learner, game)
+    long = rules.padded(game) if own._pads and not checks.is_traced(learner, game, others) else game
+    return own if long is game else bind(learner, long), long
+
+
+@jax.jit(static_argnames="full")
+@tracing.portable
+def decisions(
+    learner: Learner, game: Game, outcomes: PerRound, key: Key, weights: PerRound | None = None, *, full: bool = False
+) -> Decision:
+    """Stack a bound learner's decisions, with their probabilities and weights if `full`. Bad settings give NaN.
+
+    An outcome whose entry of `weights` is 0 is withheld.
+    """
+    learner, outcomes = learner.prepare(game, key), jnp.nan_to_num(outcomes)
+
+    def step(state: Any, rounds: Array) -> tuple[Any, Decision]:
+        own = [None if each is None else rules.during(each, rounds) for each in (outcomes, weights)]
+        state, made = play_block(learner, game, state, rounds, *own)
+        return state, made if full else replace(made, probabilities=None, weights=None)
+
+    made = rules.scan_rounds(step, first_state(learner, game, key), game)[1]
+    return checks.nan_unless(learner._is_sound() & rules.is_valid(game), made)
+
+
+def play_block(
+    learner: Learner, game: Game, state: Any, rounds: Int[Array, " block"], outcomes: Any, weights: Any = None
+) -> tuple[Any, Decision]:
+    """Play consecutive rounds with a bound learner. Every outcome must be finite."""
+    outcomes = outcomes if weights is None else jnp.where(weights > 0, outcomes, 0)
+    return checked_sweep(learner, state, rows_at(game, rounds), outcomes, weights)
 
 
 @jax.jit
 @tracing.portable
-def _play(forecaster: Forecaster, game: Game, outcomes: Array, key: Any) -> tuple[Record, Array]:
-    """The record, and the first round with an impossible decision, or −1."""
-    decisions = all_decisions(forecaster, game, outcomes, key)
-    bad = impossible(decisions, game) & rules.is_real(game, jnp.arange(game.rounds, dtype=jnp.int32))
-    return score(game, decisions, outcomes), jnp.where(bad.any(), bad.argmax(), -1)
-
-
-def all_decisions(forecaster: Forecaster, game: Game, outcomes: Float[Array, " rounds"], key: Any) -> Decision:
-    """The decisions of a checked game, stacked."""
-    forecaster = call_hook(enforced(forecaster, game), "prepare", game, key=key)
-    finite = jnp.nan_to_num(outcomes)
-
-    def step(state: Any, rounds: Array) -> tuple[Any, Decision]:
-        state, decisions = forecaster.play_block(rules.as_given(game), state, rules.during(finite, rounds))
-        return state, as_arrays(decisions, game, rounds.shape)
-
-    return rules.scan_rounds(step, call_hook(forecaster, "start", game, key=key), game)[1]
-
-
-def score(experts: Experts, decisions: Decision, outcomes: Float[Array, " rounds"]) -> Record:
-    """The record of a checked game, from all its decisions stacked."""
-    game = unchecked(experts)
-    decisions = as_arrays(decisions, game, outcomes.shape)
+def score(game: Game, made: Decision, outcomes: PerRound) -> tuple[Record, Int[Array, ""]]:
+    """Score a checked game's stacked decisions. Also return the first round with an impossible one, or −1."""
     real = rules.is_real(game, jnp.arange(game.rounds, dtype=jnp.int32))
-    predictions, queried, unknown = decisions.prediction, decisions.queried & real, jnp.isnan(outcomes)
+    predictions, queried, unknown = made.prediction, made.queried & real, jnp.isnan(outcomes)
     finite = jnp.where(unknown, 0, outcomes)
     loss = jnp.where(real, jax.vmap(game.loss)(predictions, finite), 0).sum()
     regret, certified = regrets(game, predictions, finite, queried)
     # Adding the NaN, unlike multiplying by it, leaves the gradient of the certified regret finite.
     blank = jnp.where(unknown.any(), jnp.nan, 0).astype(game.dtype)
-    labels = queried.sum(dtype=jnp.int32)
-    record = Record(predictions, queried, decisions.query_probability, loss + blank, regret + blank, certified, labels)
-    sound = jnp.all(game.loss.are_outcomes(outcomes) | (unknown & ~queried))
-    return checks.nan_unless(sound & rules.is_valid(game) & ~(impossible(decisions, game) & real).any(), record)
+    labels, bad = queried.sum(dtype=jnp.int32), impossible(made, game) & real
+    record = Record(predictions, queried, made.query_probability, loss + blank, regret + blank, certified, labels)
+    sound = jnp.all(game.loss.are_outcomes(outcomes) | (unknown & ~queried)) & ~bad.any()
+    return checks.nan_unless(sound, record), jnp.where(bad.any(), bad.argmax(), -1)
 
 
-def regret_bound(
-    forecaster: Forecaster, experts: Experts, *, key: PRNGKeyArray | None = None, playouts: int | None = None
-) -> Estimate:
+def regret_bound(forecaster: Forecaster, experts: Experts, *, key: Key = None, playouts: int | None = None) -> Estimate:
     """A bound on the expected regret plus label costs, over all outcomes that are fixed in advance.
 
     It warns if the forecaster is `Minimax` and `baselines.Hedge` has a smaller bound, as with many classes it can.
@@ -155,19 +161,63 @@ def regret_bound(
         >>> jm.regret_bound(jm.Minimax(), [[0, 0, 0], [1, 1, 1]])
         Estimate(mean=0.75, stderr=0)
     """
-    game, key = playable(forecaster, experts), checks.as_key(key)
-    count = None if playouts is None else as_playout_count("playouts", playouts)
-    bound = _bound(forecaster, _padded(forecaster, game, key), key, count)
+    bound = _bound_for(forecaster, experts, key, playouts)
     if bound is None:
         raise ValueError(
             f"forecaster {forecaster!r} has no regret bound: use one that has, such as Minimax or LabelEfficient."
         )
-    if not checks.is_traced(bound) and (remark := layered(forecaster)._driver(game)._remark(game, float(bound.mean))):
-        warnings.warn(remark, stacklevel=2)
-    return bound
+    if bound.versus_hedge is not None and not checks.is_traced(bound):
+        hedge, own = map(float, bound.versus_hedge)
+        if hedge < own:
+            smaller = f"baselines.Hedge() has the smaller bound: {hedge:.4g}, against {own:.4g} for Minimax."
+            warnings.warn(f"With {rules.describe(experts)} on this table, {smaller}", stacklevel=2)
+    return bound.estimate
 
 
-@functools.partial(jax.jit, static_argnames="playouts")
+def high_probability_bound(
+    forecaster: Forecaster, experts: Experts, *, failure: Scalar = 0.05, key: Key = None, playouts: int | None = None
+) -> Estimate:
+    """A regret that fresh playouts exceed with chance at most `failure`, even if the adversary sees the past.
+
+    It is the game value plus √(Σ range² · ln(1 / failure) / 2M). Hadamard playouts are independent only in
+    pairs, so they count as M = 1.
+
+    Args:
+        forecaster: `Minimax(fresh=True)` in the binary game, or a `Minimax` that samples nothing, guarded or not.
+        experts: (N, T) predictions in [0, 1], or a `Game` with no delay.
+        failure: a chance strictly between 0 and 1.
+        key: as for `regret_bound`.
+        playouts: as for `regret_bound`.
+
+    Returns:
+        An `Estimate` of one number.
+
+    Example:
+        >>> jm.high_probability_bound(jm.Minimax(), [[0, 0, 0], [1, 1, 1]])
+        Estimate(mean=0.75, stderr=0)
+    """
+    failure = checks.as_nonnegative("failure", failure)
+    if isinstance(failure, float) and not 0 < failure < 1:
+        raise ValueError(f"failure is {failure:g}: give a chance strictly between 0 and 1.")
+    bound = _bound_for(forecaster, experts, key, playouts)
+    if bound is None or bound.deviation is None:
+        raise ValueError(
+            f"forecaster {forecaster!r} has no high-probability bound on this game: "
+            "use Minimax(fresh=True) on a binary game with no delay, or regret_bound."
+        )
+    (mean, stderr), chance = bound.estimate, jnp.asarray(failure, bound.estimate.mean.dtype)
+    raised = Estimate(mean + bound.deviation * jnp.sqrt(-jnp.log(chance)), stderr)
+    return checks.nan_unless((chance > 0) & (chance < 1), raised)
+
+
+def _bound_for(forecaster: Forecaster, experts: Experts, key: Key, playouts: int | None) -> Bound | None:
+    check_forecaster(forecaster)
+    key, count = checks.as_key(key), None if playouts is None else as_playout_count("playouts", playouts)
+    return bound_of(*fitted(forecaster, rules.as_game(experts), key), key, count)
+
+
+@jax.jit(static_argnames="playouts")
 @tracing.portable
-def _bound(forecaster: Forecaster, game: Game, key: Any, playouts: int | None) -> Estimate | None:
-    return checks.nan_unless(rules.is_valid(game), bound_of(enforced(forecaster, game), game, key, playouts))
+def bound_of(learner: Learner, game: Game, key: Key, playouts: int | None = None) -> Bound | None:
+    """Compute a bound learner's `Bound`. Bad settings give NaN."""
+    return checks.nan_unless(learner._is_sound() & rules.is_valid(game), checked_bound(learner, game, key, playouts))

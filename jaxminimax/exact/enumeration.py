@@ -1,7 +1,7 @@
 """Any forecaster's worst case in a short game, from playing every sequence of outcomes and of queries."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,10 +11,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
-from jaxminimax._pytrees import Result
-from jaxminimax.engine.foreign import playable
-from jaxminimax.engine.play import play
-from jaxminimax.engine.protocol import Decision, Forecaster, as_arrays, call_hook, decision_mend, unchecked
+from jaxminimax._pytrees import Result, settings
+from jaxminimax.engine.delay import bind
+from jaxminimax.engine.play import decisions, score
+from jaxminimax.engine.protocol import Decision, Learner, Row, Wrapper, decision_hint
+from jaxminimax.engine.stepping import Forecaster, check_forecaster
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
 
@@ -47,7 +48,7 @@ def worst_case(
 ) -> WorstCase:
     """The outcomes, fixed in advance, on which a forecaster does worst. Compare it with `solve(...).value`.
 
-    Random queries are averaged exactly, by the chances that its decisions state, so its `update` must go by the
+    Random queries are averaged exactly, by the chances that its decisions state, so its `observe` must go by the
     decision that it is given. Any other randomness, such as sampled playouts, is held at the key's draw.
 
     Args:
@@ -65,26 +66,27 @@ def worst_case(
         >>> float(worst.value), worst.outcomes.tolist()
         (0.5, [0, 0])
     """
-    game, key = playable(forecaster, experts), checks.as_key(key)
+    check_forecaster(forecaster)
+    game, key = rules.as_game(experts), checks.as_key(key)
     price = checks.as_nonnegative("cost", forecaster.label_cost if cost is None else cost)
     if checks.is_traced(forecaster, game, price, key):
         raise ValueError("an argument is traced: call worst_case outside jit, vmap and grad.")
     if (classes := game.loss.outcome_count) is None:
         raise ValueError("experts is a game of real outcomes, which cannot be listed: use simulate with an adversary.")
     _check_size(classes, game.rounds, "")
-    forecaster = call_hook(forecaster, "prepare", game, key=key)
-    regret, labels, weights, tosses = map(np.asarray, _play_all(forecaster, game, key, steered=False))
+    learner = bind(forecaster, game)
+    regret, labels, weights, tosses = map(np.asarray, _play_all(learner, game, key, steered=False))
     if tosses.any():
         if game.delay:
             raise ValueError("experts has a delay, and the forecaster queries at random: use simulate for that.")
         _check_size(2 * classes, game.rounds, " with random queries")
-        regret, labels, weights, _ = map(np.asarray, _play_all(forecaster, game, key, steered=True))
+        regret, labels, weights, _ = map(np.asarray, _play_all(learner, game, key, steered=True))
     totals = np.where(weights == 0, 0, weights * (regret.astype(float) + price * labels))
     totals = totals.reshape(classes**game.rounds, -1).sum(axis=1)
     outcomes = np.array(np.unravel_index(totals.argmax(), (classes,) * game.rounds))
     if np.isnan(totals).any():  # argmax has found the first
         raise ValueError(
-            f"forecaster made an impossible decision on outcomes {outcomes.tolist()}: {decision_mend(game)}."
+            f"forecaster made an impossible decision on outcomes {outcomes.tolist()}: {decision_hint(game)}."
         )
     return WorstCase(totals.max(), outcomes, totals)
 
@@ -98,23 +100,17 @@ def _check_size(branches: int, rounds: int, kind: str) -> None:
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class _Steered(Forecaster):
-    """A forecaster whose coins for queries fall as `heads` says, wherever both sides are possible."""
+@settings
+class _Steered(Wrapper):
+    """A learner whose coins for queries fall as `heads` says, wherever both sides are possible."""
 
-    forecaster: Forecaster
     heads: Bool[Array, " rounds"]
 
-    def start(self, experts: Experts, *, key: PRNGKeyArray | None = None) -> Any:
-        return jnp.int32(0), self.forecaster.start(experts, key=key)
-
-    def decide(self, experts: Experts, state: Any) -> Decision:
-        own = as_arrays(self.forecaster.decide(experts, state[1]), unchecked(experts))
-        queried = jnp.where(_is_tossed(own.query_probability), self.heads[state[0]], own.queried)
-        return Decision(own.prediction, own.query_probability, queried)
-
-    def update(self, experts: Experts, state: Any, decision: Decision, outcome: Any = None) -> Any:
-        return state[0] + 1, self.forecaster.update(experts, state[1], decision, outcome)
+    def step(self, state: Any, row: Row) -> tuple[Any, Decision]:
+        state, own = super().step(state, row)
+        return state, replace(
+            own, queried=jnp.where(_is_tossed(own.query_probability), self.heads[row.index], own.queried)
+        )
 
 
 def _is_tossed(chances: Array) -> Array:
@@ -126,14 +122,16 @@ def _digits(index: Array, base: int, count: int) -> Int[Array, " count"]:
 
 
 @functools.partial(jax.jit, static_argnames="steered")
-def _play_all(forecaster: Forecaster, game: Game, key: Any, steered: bool) -> tuple[Array, Array, Array, Array]:
+def _play_all(learner: Learner, game: Game, key: Any, steered: bool) -> tuple[Array, Array, Array, Array]:
     """For each sequence, and if `steered` each fall of the coins: regret, labels, its chance, and if any is tossed."""
     classes, falls = game.loss.outcome_count or 0, 2**game.rounds if steered else 1
 
     def one(index: Array) -> tuple[Array, Array, Array, Array]:
         heads = _digits(index % falls, 2, game.rounds) > 0
-        player = _Steered(forecaster, heads) if steered else forecaster
-        record = play(player, rules.as_given(game), _digits(index // falls, classes, game.rounds), key=key)
+        outcomes = _digits(index // falls, classes, game.rounds).astype(game.dtype)
+        record = score(
+            game, decisions(_Steered(learner, heads) if steered else learner, game, outcomes, key), outcomes
+        )[0]
         chances = record.query_probabilities
         weight = jnp.where(heads, chances, 1 - chances).prod() if steered else jnp.ones((), chances.dtype)
         return record.regret, record.labels, weight, _is_tossed(chances).any()

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Result
-from jaxminimax.engine.protocol import Forecaster
+from jaxminimax.engine.stepping import Forecaster
 from jaxminimax.exact.forecaster import Solved
 from jaxminimax.exact.programs import Strategy, expected_losses, solve_deterministic, solve_masked, solve_random
 from jaxminimax.exact.stochastic import as_rules, least_masked_loss, least_querying_loss, sequence_losses

@@ -15,11 +15,11 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._pytrees import Result
-from jaxminimax.advisers.advise import advise
-from jaxminimax.advisers.protocol import Advice, Adviser, Label, Row
+from jaxminimax.advisers.protocol import Advice, Adviser, Label, advise
 from jaxminimax.classes.norm_balls import TraceNorm
 from jaxminimax.classes.oracle import class_regret
 from jaxminimax.engine.play import play
+from jaxminimax.engine.protocol import Row
 from jaxminimax.forecasters.guarded import DEFAULT_SHARE, Guarded
 from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
 from jaxminimax.forecasters.minimax import Minimax
@@ -256,9 +256,10 @@ class Biases(Adviser):
         [0.5, 1.0, 1.0]
     """
 
-    def _check(self, game: Game) -> None:
+    def for_game(self, game: Game) -> "Biases":
         if not isinstance(game.experts, TraceNorm):
             raise ValueError("experts has no rows and columns for Biases to learn: pass a classes.TraceNorm.")
+        return self
 
     def start(self, game: Game) -> Beliefs:
         rows, columns, shape = game.experts.rows, game.experts.columns, game.experts._shape

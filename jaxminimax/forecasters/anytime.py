@@ -12,12 +12,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxminimax._pytrees import Result
+from jaxminimax._pytrees import Result, settings
 from jaxminimax.advisers.protocol import Adviser
-from jaxminimax.baselines.hedge import AdaHedge, adapt, adaptive_bound
-from jaxminimax.engine.stepwise import Move, Round
-from jaxminimax.forecasters.guarded import DEFAULT_SHARE, Guard, Guarded
-from jaxminimax.forecasters.potentials.aggregating import Aggregating
+from jaxminimax.baselines.hedge import AdaHedge, SelfTuning, adapt, adaptive_bound
+from jaxminimax.engine.delay import with_delay
+from jaxminimax.engine.protocol import Decision, Feedback, Row, checked_step, feedback_on, first_state
+from jaxminimax.forecasters.guarded import DEFAULT_SHARE, Guard, GuardState
+from jaxminimax.forecasters.potentials import Aggregating
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import tracing
 from jaxminimax.kernels.blocks import add_exactly
@@ -25,16 +26,17 @@ from jaxminimax.losses.loss import Loss, Number, PerExpert, Piecewise
 from jaxminimax.values.bounds import mixing_bound
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Tangent(AdaHedge):
+@settings
+class Tangent(SelfTuning):
     """AdaHedge on the loss's tangent at its own prediction. Convexity makes that regret at least the true one."""
 
-    def _learn(self, memory: Any, now: Round, move: Move, outcome: Array, game: Game) -> Any:
-        tally, gap = memory
-        return adapt(tally, gap, -game.loss.tangent_regrets(move.decision.prediction, now.column, outcome), 0.0)
+    def observe(self, state: Any, row: Row, feedback: Feedback) -> Any:
+        return adapt(
+            *state, -row.loss.tangent_regrets(feedback.decision.prediction, row.predictions, feedback.outcome), 0.0
+        )
 
 
-class Overdrawing(Guarded):
+class Overdrawing(Guard):
     """A guard for a loss with no range, where an outcome can cost more than the move allowed for."""
 
     def _credited(self, slack: Number, saved: Number) -> Number:
@@ -54,7 +56,7 @@ class Account(Result):
         overshoot: what outcomes outside a given range added to the regret to each expert.
     """
 
-    guard: Guard
+    guard: GuardState
     squares: Array
     residue: Array
     widest: Array
@@ -73,48 +75,49 @@ class Anytime:
     """The rule for a game, of which it reads only the loss, the delay and the shape of a round."""
 
     game: Game
-    guard: Guarded
+    guard: Guard
 
     @classmethod
     def of(cls, game: Game, adviser: Adviser) -> Self:
         """The aggregating algorithm where the loss is mixable, and otherwise AdaHedge, guarded and advised."""
         inner = Tangent() if lacks_range(game.loss) else AdaHedge() if game.loss.mixability is None else Aggregating()
-        guard = Overdrawing if lacks_range(game.loss) else Guarded
-        return cls(game, guard(inner, 0.0, adviser)._for(game))
+        guard = Overdrawing if lacks_range(game.loss) else Guard
+        return cls(game, guard(with_delay(inner, game), with_delay(adviser, game), 0.0, bool(game.delay)))
 
     def start(self) -> Account:
         """The account before the first round."""
         copies, experts = (jnp.zeros(size, self.game.dtype) for size in (self.game.delay + 1, self.game.count))
-        return Account(self.guard._start(self.game, None), copies, copies, copies, copies[0], copies[0], experts)
+        return Account(first_state(self.guard, self.game, None), copies, copies, copies, copies[0], copies[0], experts)
 
-    def move(self, account: Account, now: Round) -> tuple[Account, Move]:
+    def move(self, account: Account, now: Row) -> tuple[Account, Decision]:
         """The move for a round, whose index need only be right modulo delay + 1."""
-        game = self._ranged(now.column)
+        game = self._ranged(now.predictions)
         if not lacks_range(self.game.loss):
-            account = _widened(account, now.index, game.loss.spread(now.column).astype(game.dtype))
+            account = _widened(account, now.index, game.loss.spread(now.predictions).astype(game.dtype))
         granted = jnp.maximum(DEFAULT_SHARE * self._inner_bound(account), account.granted)
         guard = dataclasses.replace(account.guard, slack=account.guard.slack + (granted - account.granted))
-        guard, move = self.guard._checked_move(guard, now, game)
+        guard, move = checked_step(self.guard, guard, dataclasses.replace(now, loss=game.loss))
         return dataclasses.replace(account, guard=guard, granted=granted), move
 
-    def learn(self, account: Account, now: Round, move: Move, outcome: Number) -> Account:
+    def learn(self, account: Account, now: Row, move: Decision, outcome: Number) -> Account:
         """The account after a round's outcome. NaN strikes the round out."""
-        own, *_, held = move.note
+        own, held = move.note.own, move.note.reserved
 
         def struck_out(account: Account) -> Account:
             guard = dataclasses.replace(account.guard, slack=account.guard.slack + held)
             return dataclasses.replace(account, guard=guard)
 
         def learned(account: Account) -> Account:
-            game = self._ranged(jnp.append(now.column, outcome)) if lacks_range(self.game.loss) else self.game
-            loss, guard = game.loss, self.guard._learn(account.guard, now, move, outcome, game)
+            game = self._ranged(jnp.append(now.predictions, outcome)) if lacks_range(self.game.loss) else self.game
+            loss, row = game.loss, dataclasses.replace(now, loss=game.loss)
+            guard = self.guard.observe(account.guard, row, feedback_on(row, move, outcome))
             overshoot = account.overshoot
             if lacks_range(self.game.loss):
-                regrets = loss.tangent_regrets(own.decision.prediction, now.column, outcome)
+                regrets = loss.tangent_regrets(own.prediction, now.predictions, outcome)
                 account = _widened(account, now.index, jnp.ptp(regrets))
             elif loss.low is not None:
                 ends = jnp.stack([outcome, loss.within(outcome)])
-                true, clipped = jax.vmap(loss.regrets, (None, None, 0))(move.decision.prediction, now.column, ends)
+                true, clipped = jax.vmap(loss.regrets, (None, None, 0))(move.prediction, now.predictions, ends)
                 overshoot += jnp.where(ends[0] == ends[1], 0, true - clipped)
             overdraft = jnp.maximum(account.overdraft, -guard.slack)
             return dataclasses.replace(account, guard=guard, overdraft=overdraft, overshoot=overshoot)

@@ -1,36 +1,42 @@
 """The guard: follow good advice on easy data, and keep another forecaster's bound on hard data."""
 
-import dataclasses
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
-from jaxminimax._pytrees import Result
-from jaxminimax.advisers.leader import Leader, Listed
-from jaxminimax.advisers.protocol import Adviser, ask, check_adviser, first_state, tell
-from jaxminimax.classes.oracle import Oracle
-from jaxminimax.engine.delay import patient
-from jaxminimax.engine.foreign import layered
+from jaxminimax._pytrees import NONNEGATIVE, Result, built_in, ranged, settings
+from jaxminimax.advisers.leader import Leader
+from jaxminimax.advisers.protocol import as_advice, as_adviser
+from jaxminimax.engine.delay import with_delay
 from jaxminimax.engine.protocol import (
+    Bound,
     Decision,
-    Forecaster,
-    as_arrays,
-    call_hook,
-    check_forecaster,
+    Feedback,
+    Key,
+    Learner,
+    Row,
+    Weights,
+    Wrapper,
+    checked_observe,
+    checked_step,
+    checked_sweep,
+    drawn,
+    first_state,
     importance,
-    unchecked,
+    or_ones,
+    with_query,
 )
-from jaxminimax.engine.stepwise import Move, Round, Stepwise
-from jaxminimax.game import rules
-from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels import coins
+from jaxminimax.engine.stepping import Forecaster, check_forecaster
+from jaxminimax.game.regret import as_predictions
+from jaxminimax.game.rules import Game
+from jaxminimax.kernels import PerRound, coins
 from jaxminimax.kernels.recurrences import iterate
 from jaxminimax.kernels.reductions import Estimate
 from jaxminimax.losses.loss import Loss, Number, Prediction, part_way
@@ -41,16 +47,8 @@ DEFAULT_SHARE = 0.25
 _SLACK_PLAYOUTS = 512
 
 
-class Guard(Result):
-    """The inner forecaster's memory, the adviser's state, and the slack that is left."""
-
-    inner: Any
-    adviser: Any
-    slack: Float[Array, ""]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Guarded(Stepwise):
+@built_in
+class Guarded(Forecaster):
     """Moves a forecaster's predictions towards advice, as far as a slack that it has earned allows.
 
     Whatever the advice, the expected loss is at most the inner forecaster's plus the first slack. If every
@@ -60,7 +58,8 @@ class Guarded(Stepwise):
         forecaster: any forecaster. Its queries and its state are left alone.
         slack: the most that bad advice may cost. The default is a quarter of the inner bound, or of the game
             value if there is none.
-        advice: an `Adviser`, by default `advisers.Leader()`, or a prediction for each round: (T,), or (T, K).
+        advice: an `Adviser`, by default `advisers.Leader()`; any forecaster that sees every outcome; or a prediction
+            for each round, (T,) or (T, K).
 
     Example:
         >>> experts, outcomes = [[0] * 8, [1] * 8], [1] * 8
@@ -70,17 +69,14 @@ class Guarded(Stepwise):
     """
 
     forecaster: Forecaster
-    slack: Scalar | None = None
-    advice: ArrayInput | Adviser = None
-    _under_delay: ClassVar[str] = "waits"
-    _takes_classes: ClassVar[bool] = True
+    slack: Scalar | None = ranged(NONNEGATIVE, default=None)
+    advice: ArrayInput | Learner = None
 
     def __post_init__(self) -> None:
         check_forecaster(self.forecaster)
-        if self.slack is not None:
-            self._set(slack=checks.as_nonnegative("slack", self.slack))
-        if isinstance(self.advice, Adviser | Forecaster | type | str):
-            check_adviser(self.advice)
+        super().__post_init__()
+        if isinstance(self.advice, Learner | type | str):
+            as_adviser(self.advice)
         elif self.advice is not None:
             listed = checks.numeric("advice", self.advice)
             listed = listed if listed.ndim == 2 else checks.flat("advice", listed)
@@ -89,155 +85,175 @@ class Guarded(Stepwise):
             self._set(advice=checks.as_float(listed))
 
     @property
-    def label_cost(self) -> Scalar:
+    def cost(self) -> Scalar:
+        """The inner forecaster's price of a label."""
         return self.forecaster.label_cost
 
     @property
-    def _adviser(self) -> Adviser:
-        if self.advice is None:
-            return Leader()
-        return self.advice if isinstance(self.advice, Adviser) else Listed(self.advice)
+    def budget(self) -> int | None:
+        """The most labels that the inner forecaster can buy, or None."""
+        return getattr(self.forecaster, "budget", None)
+
+    def for_game(self, game: Game) -> "Guard":
+        advice = Leader() if self.advice is None else self.advice
+        adviser = as_adviser(advice) if isinstance(advice, Learner) else Listed(advice, game.loss)
+        return Guard(with_delay(self.forecaster, game), with_delay(adviser, game), self.slack, bool(game.delay))
+
+
+@settings
+class Listed(Learner):
+    """Advice that is fixed in advance."""
+
+    predictions: Array
+    loss: Loss
+
+    def for_game(self, game: Game) -> Learner:
+        as_predictions(game, "advice", self.predictions)
+        return self
+
+    def _is_sound(self) -> Bool[Array, ""]:
+        return self.loss.are_predictions(self.predictions).all()
+
+    def init(self, game: Game, key: Key) -> None:
+        return None
+
+    def step(self, state: None, row: Row) -> tuple[None, Decision]:
+        return None, Decision(jnp.asarray(self.predictions)[row.index])
+
+    def observe(self, state: None, row: Row, feedback: Feedback) -> None:
+        return None
+
+    def sweep(self, state: None, rows: Row, outcomes: PerRound, weights: Weights = None) -> tuple[None, Decision]:
+        return self.step(state, rows)
+
+
+class GuardState(Result):
+    """The states of the inner forecaster and the adviser, and the slack that is left."""
+
+    inner: Any
+    adviser: Any
+    slack: Number
+
+
+class GuardNote(Result):
+    """Both learners' decisions, the advice that was trusted, the share of the way to it, and the slack reserved."""
+
+    own: Decision
+    advice: Decision
+    target: Prediction
+    share: Number
+    reserved: Number
+
+
+@settings
+class Guard(Wrapper):
+    """`Guarded`, fitted to a game. Where rounds can be open together, it `reserves` each move's worst case."""
+
+    adviser: Learner
+    slack: Scalar | None = ranged(NONNEGATIVE, default=None)
+    reserves: bool = False
 
     @property
-    def _inner(self) -> Stepwise:
-        return layered(self.forecaster)
+    def _pads(self) -> bool:
+        return self.learner._pads and self.adviser._pads
 
-    def check_table(self, experts: Experts) -> None:
-        self.forecaster.check_table(experts)
-        whole = isinstance(experts, Game | Oracle)
-        self._adviser._check(unchecked(experts if whole else checks.table_shape(experts)))
+    def prepare(self, game: Game, key: Key) -> "Guard":
+        adviser = self.adviser.prepare(game, None if key is None else coins.stream(key, "advice"))
+        ready = self._replace(learner=self.learner.prepare(game, key), adviser=adviser)
+        return ready._replace(slack=ready._first_slack(game, key))
 
-    def prepare(self, experts: Experts, *, key: PRNGKeyArray | None = None) -> "Guarded":
-        game, key = rules.as_game(experts), checks.as_key(key)
-        inner = self.forecaster if game.delay else call_hook(self.forecaster, "prepare", game, key=key)
-        ready = self._replace(forecaster=inner)
-        return ready._replace(slack=ready._for(game)._first_slack(game, key))
-
-    def _for(self, game: Game) -> "Guarded":
-        inner = patient(self._inner, game)
-        if game.is_class:
-            return self._replace(forecaster=inner, advice=self._adviser._for(game))
-        return self if inner is self.forecaster else self._replace(forecaster=inner)
-
-    def _first_slack(self, game: Game, key: PRNGKeyArray | None) -> Float[Array, ""]:
+    def _first_slack(self, game: Game, key: Key) -> Number:
         if self.slack is not None:
             return jnp.asarray(self.slack, game.dtype)
-        bound = self._inner._bound(game, key, _SLACK_PLAYOUTS)
-        if bound is None:
+        if (bound := super().bound(game, key, _SLACK_PLAYOUTS)) is None:
             key = None if key is None else coins.stream(key, "bound")
-            bound = upper_bound(game, key, _SLACK_PLAYOUTS, "the default slack")
+            bound = Bound(upper_bound(game, key, _SLACK_PLAYOUTS, "the default slack"))
         # An infinite bound leaves nothing to keep.
-        return DEFAULT_SHARE * jnp.clip(jnp.asarray(bound.mean, game.dtype), 0, 1e30)
+        return DEFAULT_SHARE * jnp.clip(bound.estimate.mean, 0, 1e30)
 
-    def _start(self, game: Game, key: PRNGKeyArray | None) -> Guard:
-        slack = checks.nan_unless(self._adviser._is_sound(game), self._first_slack(game, key))
-        return Guard(self._inner._start(game, key), first_state(self._adviser, game), slack)
+    def init(self, game: Game, key: Key) -> GuardState:
+        adviser = first_state(self.adviser, game, None if key is None else coins.stream(key, "advice"))
+        return GuardState(super().init(game, key), adviser, self._first_slack(game, key))
 
-    def _draw(self, memory: Guard, block: Round, game: Game) -> Any:
-        return self._inner._draw(memory.inner, block, game)
+    def draw(self, state: GuardState, rows: Row) -> tuple[Any, Any]:
+        return self.learner.draw(state.inner, rows), self.adviser.draw(state.adviser, rows)
 
-    def _move(self, memory: Guard, now: Round, game: Game) -> tuple[Guard, Move]:
-        inner, own = self._inner._checked_move(memory.inner, now, game)
-        advice, loss, safe = ask(self._adviser, memory.adviser, now, game), game.loss, own.decision.prediction
-        target = _trusted(loss, safe, advice.predictions)
-        share = _share(loss, loss.worst_extra_loss(safe, target), own.decision.query_probability, memory.slack)
+    def _rows(self, state: GuardState, row: Row) -> list[Row]:
+        """Return the round as the inner forecaster sees it, and as the adviser does."""
+        return [replace(row, drawn=own) for own in drawn(self, state, row)]
+
+    def step(self, state: GuardState, row: Row) -> tuple[GuardState, Decision]:
+        loss, (inner_row, adviser_row) = row.loss, self._rows(state, row)
+        inner, own = checked_step(self.learner, state.inner, inner_row)
+        adviser, advice = checked_step(self.adviser, state.adviser, adviser_row)
+        safe, target = own.prediction, _trusted(loss, own.prediction, advice.prediction)
+        share = _share(loss, loss.worst_extra_loss(safe, target), own.query_probability, state.slack)
         prediction = _moved(loss, safe, target, share)
-        # While its outcome is awaited, a move's worst case is held back from the slack.
-        held = jnp.maximum(loss.worst_regrets(prediction, safe[None])[0], 0) if game.delay else jnp.zeros_like(share)
-        decision = dataclasses.replace(own.decision, prediction=prediction)
-        return Guard(inner, memory.adviser, memory.slack - held), Move(decision, (own, advice, target, share, held))
+        reserved = (
+            jnp.maximum(loss.worst_regrets(prediction, safe[None])[0], 0) if self.reserves else jnp.zeros_like(share)
+        )
+        note = GuardNote(own, advice, target, share, reserved)
+        return GuardState(inner, adviser, state.slack - reserved), replace(_played(own, advice, prediction), note=note)
 
-    def _learn(self, memory: Guard, now: Round, move: Move, outcome: Array, game: Game) -> Guard:
-        own, advice, target, share, held = move.note
-        decision = dataclasses.replace(move.decision, prediction=own.decision.prediction)
-        weight = _weights(decision, outcome, game)
-        saved = game.loss.saving(decision.prediction, target, game.loss.within(outcome))(share)
-        return Guard(
-            self._inner._learn(memory.inner, now, Move(decision, own.note), outcome, game),
-            tell(self._adviser, memory.adviser, now, advice, outcome, weight, game),
-            self._credited(memory.slack + held, weight * saved),
+    def observe(self, state: GuardState, row: Row, feedback: Feedback) -> GuardState:
+        note, (inner_row, adviser_row) = feedback.decision.note, self._rows(state, row)
+        own = replace(feedback, decision=with_query(note.own, feedback.decision))
+        saved = row.loss.saving(note.own.prediction, note.target, row.loss.within(feedback.as_float))(note.share)
+        return GuardState(
+            checked_observe(self.learner, state.inner, inner_row, own),
+            checked_observe(self.adviser, state.adviser, adviser_row, replace(feedback, decision=note.advice)),
+            self._credited(state.slack + note.reserved, feedback.weight * saved),
         )
 
-    def _play(self, memory: Guard, rounds: Array, outcomes: Array, game: Game) -> tuple[Guard, Decision]:
-        inner, own = self._inner._play(memory.inner, rounds, outcomes, game)
-        own, loss = as_arrays(own, game, outcomes.shape), game.loss
-        weights = _weights(own, outcomes, game)
-        outcomes, block = jnp.where(weights > 0, outcomes, 0), Round(rounds, *rules.columns(game, rounds), None)
-        adviser, advice = self._adviser._advise_block(memory.adviser, block, outcomes, weights, game)
-        targets = jax.vmap(_trusted, (None, 0, 0))(loss, own.prediction, advice.predictions)
-        strains = jax.vmap(loss.worst_extra_loss)(own.prediction, targets)
+    def sweep(
+        self, state: GuardState, rows: Row, outcomes: PerRound, weights: Weights = None
+    ) -> tuple[GuardState, Decision]:
+        inner, own = checked_sweep(self.learner, state.inner, rows, outcomes, weights)
+        loss, weights = rows.loss, or_ones(weights, outcomes) * importance(own)
+        outcomes = jnp.where(weights > 0, outcomes, 0)
+        adviser, advice = checked_sweep(self.adviser, state.adviser, rows, outcomes, weights)
+        targets = jax.vmap(_trusted, (None, 0, 0))(loss, own.prediction, advice.prediction)
+        extras = jax.vmap(loss.worst_extra_loss)(own.prediction, targets)
         savings = jax.vmap(loss.saving)(own.prediction, targets, loss.within(outcomes))
 
         def step(slack: Array, now: tuple[Array, Array, Array, Partial]) -> Array:
-            strain, chance, weight, saving = now
-            return self._credited(slack, weight * saving(_share(loss, strain, chance, slack)))
+            extra, chance, weight, saving = now
+            return self._credited(slack, weight * saving(_share(loss, extra, chance, slack)))
 
-        slack, before = iterate(step, memory.slack, (strains, own.query_probability, weights, savings))
-        shares = _share(loss, strains, own.query_probability, before)
+        slack, before = iterate(step, state.slack, (extras, own.query_probability, weights, savings))
+        shares = _share(loss, extras, own.query_probability, before)
         predictions = jax.vmap(_moved, (None, 0, 0, 0))(loss, own.prediction, targets, shares)
-        return Guard(inner, adviser, slack), dataclasses.replace(own, prediction=predictions)
+        return GuardState(inner, adviser, slack), _played(own, advice, predictions)
 
     def _credited(self, slack: Number, saved: Number) -> Number:
         # No move costs over half the slack that it had. Once that is tiny, rounding in the losses could say otherwise.
         return jnp.maximum(slack + saved, slack / 4)
 
-    def _bound(self, game: Game, key: PRNGKeyArray | None, playouts: int | None) -> Estimate | None:
-        inner = self._inner._bound(game, key, playouts)
-        if inner is None:
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound | None:
+        if (inner := super().bound(game, key, playouts)) is None:
             return None
+        mean, stderr = inner.estimate
         if self.slack is None:
-            bound = Estimate((1 + DEFAULT_SHARE) * inner.mean, (1 + DEFAULT_SHARE) * inner.stderr)
-        else:
-            bound = Estimate(inner.mean + jnp.asarray(self.slack, game.dtype), inner.stderr)
-        return checks.nan_unless(self._adviser._is_sound(game), bound)
-
-    def _is_sound(self) -> Bool[Array, ""]:
-        slack = jnp.asarray(0.0 if self.slack is None else self.slack)
-        return (slack >= 0) & jnp.isfinite(slack) & self._inner._is_sound()
-
-    def _remark(self, game: Game, bound: float) -> str | None:
-        return self._inner._remark(
-            game, bound / (1 + DEFAULT_SHARE) if self.slack is None else bound - float(self.slack)
-        )
-
-    def _safe_delay(self, game: Game) -> int | None:
-        return self._inner._safe_delay(game)
-
-    def _reads_ahead(self, game: Game) -> bool:
-        return self._inner._reads_ahead(game)
-
-    def _pads(self) -> bool:
-        return self._inner._pads() and self._adviser._pads()
-
-    def _compiles(self) -> bool:
-        return self._inner._compiles()
-
-    def _most_labels(self, rounds: int) -> Any:
-        return self._inner._most_labels(rounds)
-
-    def _planner(self) -> Forecaster | None:
-        return self._inner._planner()
-
-    def _deviation(self, game: Game, failure: Array) -> Array | None:
-        return self._inner._deviation(game, failure)
+            return replace(inner, estimate=Estimate((1 + DEFAULT_SHARE) * mean, (1 + DEFAULT_SHARE) * stderr))
+        return replace(inner, estimate=Estimate(mean + jnp.asarray(self.slack, game.dtype), stderr))
 
 
-def _weights(decision: Decision, outcomes: Array, game: Game) -> Array:
-    """1/q for a label. A query that got no answer, which a labeller marks by an impossible outcome, teaches nothing."""
-    return jnp.where(game.loss.are_outcomes(outcomes), importance(decision), 0)
+def _played(own: Decision, advice: Decision, prediction: Array) -> Decision:
+    """Join the guard's prediction, the inner forecaster's query, and the adviser's probabilities and weights."""
+    return replace(own, prediction=prediction, probabilities=as_advice(advice).probabilities, weights=advice.weights)
 
 
 def _trusted(loss: Loss, safe: Prediction, advice: Prediction) -> Prediction:
-    """The advice, unless it is impossible. Nor may it hide an impossible prediction of the inner forecaster."""
+    """Return the advice, unless it is impossible. Nor may it hide an impossible prediction of the inner forecaster."""
     return jnp.where(loss.are_predictions(advice) & loss.are_predictions(safe), loss.tidy(advice), safe)
 
 
-def _share(loss: Loss, strain: Array, chance: Array, slack: Array) -> Array:
-    """How much of the way to move: so little that a query which proves it wrong costs at most half the slack."""
+def _share(loss: Loss, extra: Array, chance: Array, slack: Array) -> Array:
+    """Choose a share of the way to move, so small that a query which proves it wrong costs at most half the slack."""
     stake = chance * jnp.maximum(slack, 0)
-    allowance = loss.affordable_extra_loss(stake / 2)
-    fits = strain <= allowance
-    share = jnp.where(fits, 1, allowance / jnp.where(fits, 1, strain))
+    affordable = loss.affordable_extra_loss(stake / 2)
+    fits = extra <= affordable
+    share = jnp.where(fits, 1, affordable / jnp.where(fits, 1, extra))
     if loss.outcome_count is None or loss.mixability is None:
         return share
     # Brier and log loss leave so little slack that staking half of it a round would lose it all, even on good advice.
@@ -246,6 +262,5 @@ def _share(loss: Loss, strain: Array, chance: Array, slack: Array) -> Array:
 
 
 def _moved(loss: Loss, safe: Prediction, target: Prediction, share: Number) -> Prediction:
-    # The last term carries a NaN share, which marks bad traced settings, into the prediction.
     moved = part_way(safe, target, share)
-    return jnp.where(loss.are_predictions(safe), loss.tidy(moved), safe) + 0 * share
+    return jnp.where(loss.are_predictions(safe), loss.tidy(moved), safe)

@@ -1,29 +1,35 @@
-"""The minimax forecaster, which sees every outcome."""
+"""The minimax forecaster, and its two relatives that leave outcomes unseen. Each picks the algorithm for a game."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from dataclasses import KW_ONLY, replace
+from typing import Any
 
-import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 
 from jaxminimax import _checks as checks
-from jaxminimax._checks import Scalar
-from jaxminimax.engine.protocol import Decision
-from jaxminimax.engine.stepwise import Round, Stepwise
-from jaxminimax.forecasters.lookahead import DEFAULT_COUNT, Lookahead, Memory
-from jaxminimax.forecasters.potentials.choice import method_for
-from jaxminimax.forecasters.weighing import Weighing
+from jaxminimax._checks import ArrayInput, Scalar
+from jaxminimax._pytrees import FLAG, NONNEGATIVE, Range, built_in, ranged, settings
+from jaxminimax.engine.protocol import Decision, Key, Learner, Row, Wrapper
+from jaxminimax.engine.stepping import Forecaster, Querying
+from jaxminimax.forecasters.lookahead import (
+    MASK,
+    Lookahead,
+    MaskedLookahead,
+    OracleMinimax,
+    Sampler,
+    ThresholdLookahead,
+)
+from jaxminimax.forecasters.potentials import potential_for
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels.reductions import Estimate, safe_sqrt
-from jaxminimax.values.playouts import ExactWhenShort, Method, PlayoutsInput, as_playouts, for_game
+from jaxminimax.losses.categorical import ZeroOne
+from jaxminimax.values.playouts import PlayoutsInput, as_playouts
 from jaxminimax.values.quantities import as_temperature
 
-FRESH_COUNT = 32
+PLAYOUTS = Range(lambda name, playouts: as_playouts(playouts))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Minimax(Lookahead):
+@built_in
+class Minimax(Forecaster):
     """Predicts so that no outcomes can push the expected regret past its bound, which is the game value if known.
 
     It gains nothing from easy data, so for real forecasts wrap it in `Guarded`. It is exact in a game of up to 4,096
@@ -44,66 +50,107 @@ class Minimax(Lookahead):
         ['0.2100', '0.2100']
     """
 
-    playouts: PlayoutsInput = None
-    fresh: bool = False
+    playouts: PlayoutsInput = ranged(PLAYOUTS, default=None)
+    fresh: bool = ranged(FLAG, default=False)
     _: KW_ONLY
     temperature: Scalar | None = None
-    _takes_classes: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        self._set(
-            playouts=as_playouts(self.playouts),
-            fresh=checks.as_flag("fresh", self.fresh),
-            temperature=as_temperature(self.temperature),
-        )
-        if self.fresh and not (self._shared().sampled or self._shared().exact):
+        super().__post_init__()
+        self._set(temperature=as_temperature(self.temperature))
+        if self.fresh and not ((kind := Sampler(self.playouts).kind).sampled or kind.exact):
             raise ValueError("fresh is True, but Given playouts cannot be drawn again: give a count instead.")
 
-    def _softness(self) -> Scalar | None:
-        return self.temperature
-
-    def _for(self, game: Game) -> Stepwise:
+    def for_game(self, game: Game) -> Learner:
+        sampler = Sampler(self.playouts, self.fresh)
         if game.is_class:
             if self.temperature is not None:
                 raise checks.needs_table(game.experts, "temperature")
-            by_default = self.playouts is None and not self._reads_ahead(game)
-            return Weighing(self._replace(playouts=game.experts._game_playouts) if by_default else self)
+            by_default = self.playouts is None and not sampler.redraws(game.rounds)
+            return OracleMinimax(Sampler(game.experts._game_playouts) if by_default else sampler, game)
         if game.is_binary:
-            return self
+            return Lookahead(sampler, temperature=self.temperature).for_game(game)
         if self.temperature is not None:
             raise ValueError(
                 f"temperature suits only the binary game, not one with {rules.describe(game)}: leave it out."
             )
-        return method_for(game, self.playouts, FRESH_COUNT if self.fresh else DEFAULT_COUNT, self.fresh)
+        return potential_for(game, sampler)
 
-    def _reads_ahead(self, game: Game) -> bool:
-        return self.fresh or self._is_exact(game.rounds)
 
-    def _method(self, rounds: int, key: Any) -> Method:
-        if self.fresh and self.playouts is None and not self._is_exact(rounds):
-            return ExactWhenShort(for_game(None, rounds, key, FRESH_COUNT))
-        return super()._method(rounds, key)
+@built_in
+class Masked(Querying):
+    """Predicts the mean on observed rounds and the median on hidden ones.
 
-    def _choose(self, differences: Array, now: Round) -> Decision:
-        return Decision(differences.mean())
+    Each prediction is optimal if no later round is hidden. Otherwise it is a heuristic, since it does not
+    plan for the skips to come. `exact.solve` does, in short games. With K classes it predicts as `Minimax` does, and
+    charges a hidden round at its worst case.
 
-    def _play(self, memory: Memory, rounds: Array, outcomes: Array, game: Game) -> tuple[Memory, Decision]:
-        return self._sweep(memory, rounds, outcomes, game)
+    Args:
+        observed: (T,) flags for the outcomes that it will see.
+        playouts: as for `Minimax`. It has a bound only with exact ones, in the binary game.
 
-    def _bound(self, game: Game, key: PRNGKeyArray | None, playouts: int | None) -> Estimate:
-        return self._game_value(game, key, playouts)
+    Example:
+        >>> record = jm.play(jm.Masked([True, False]), [[0, 0], [1, 1]], [1, np.nan])
+        >>> record.queried.tolist(), float(record.certified_regret)
+        ([True, False], 0.5)
+    """
 
-    def _safe_delay(self, game: Game) -> int | None:
-        if self._is_exact(game.rounds):
-            return 0
-        return 1 if self.fresh else None
+    observed: ArrayInput = ranged(MASK)
+    playouts: PlayoutsInput = ranged(PLAYOUTS, default=None)
 
-    def _deviation(self, game: Game, failure: Array) -> Array | None:
-        if self._is_exact(game.rounds):
-            return jnp.zeros_like(failure)
-        count = FRESH_COUNT if self.playouts is None else self._shared().independent
-        return safe_sqrt((rules.spreads(game) ** 2).sum() * -jnp.log(failure) / (2 * count)) if self.fresh else None
+    def for_game(self, game: Game) -> Learner:
+        rules.need_table(game, "Masked")
+        super().for_game(game)
+        checks.per_round("observed", self.observed, game.shape)
+        if game.is_binary:
+            return MaskedLookahead(Sampler(self.playouts), observed=self.observed).for_game(game)
+        if not isinstance(game.loss, ZeroOne):
+            raise ValueError(
+                f"Masked covers the binary game and ZeroOne loss, not {rules.describe(game)}: "
+                "use Minimax, which sees every outcome, or advise(…, observed=)."
+            )
+        return Hiding(potential_for(game, Sampler(self.playouts)), self.observed)
 
-    def _pads(self) -> bool:
-        # Fresh playouts turn exact near the end, which padding would move.
-        return self._shared().sampled and not self.fresh
+
+@settings
+class Hiding(Wrapper):
+    """Plays as its learner does, but queries only the `observed` rounds, and so has no bound."""
+
+    observed: Array = ranged(MASK)
+
+    def step(self, state: Any, row: Row) -> tuple[Any, Decision]:
+        state, decision = super().step(state, row)
+        return state, replace(decision, queried=self.observed[row.index] > 0)
+
+    def bound(self, game: Game, key: Key, playouts: int | None) -> None:
+        return None
+
+
+@built_in
+class Threshold(Querying):
+    """Queries and predicts the mean if the penalty exceeds `cost`, and otherwise predicts the median.
+
+    It is optimal among deterministic rules for up to two rounds, and a heuristic beyond. In a long game its
+    regret plus label costs grows linearly, so use `LabelEfficient` there.
+
+    Args:
+        cost: the price of a label, in units of loss.
+        playouts: as for `Minimax`. It has a bound only with exact ones.
+
+    Example:
+        >>> jm.play(jm.Threshold(0.25), [[0, 0], [1, 1]], [1, 1]).queried.tolist()
+        [True, False]
+    """
+
+    cost: Scalar = ranged(NONNEGATIVE)
+    playouts: PlayoutsInput = ranged(PLAYOUTS, default=None)
+
+    def for_game(self, game: Game) -> Learner:
+        rules.need_table(game, "Threshold")
+        super().for_game(game)
+        if not game.is_binary:
+            raise ValueError(
+                f"Threshold covers only the binary game, not {rules.describe(game)}: "
+                "use LabelEfficient for ZeroOne loss, and otherwise Minimax."
+            )
+        return ThresholdLookahead(Sampler(self.playouts), cost=self.cost).for_game(game)

@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Result
-from jaxminimax.advisers.leaders import round_size, split, tie_margin
+from jaxminimax.advisers.leader import round_size, split, tie_margin
 from jaxminimax.engine.play import Record
 from jaxminimax.engine.protocol import Decision, importance
 from jaxminimax.game import rules

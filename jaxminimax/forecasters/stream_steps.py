@@ -1,5 +1,6 @@
 """A stream's compiled calls. Each array that crosses a call costs microseconds, so pytrees cross as one flat array."""
 
+import dataclasses
 import functools
 import math
 from typing import Any
@@ -9,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxminimax.advisers.protocol import Adviser, ask
-from jaxminimax.engine.stepwise import Round
+from jaxminimax.advisers.protocol import Adviser
+from jaxminimax.engine.protocol import Row, without_loss
 from jaxminimax.forecasters.anytime import Account, Anytime, lacks_range
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
@@ -54,9 +55,9 @@ class Steps:
     def _open(self, account: Account, turn: Array, row: Array) -> tuple[Account, Any]:
         raw = self.loss.checked(row[:, None])
         column, awake = (part[0] for part in rules.open_columns(self.rule.game, raw))
-        now = Round(turn, column, awake, None)
+        now = Row(turn, column, awake, self.loss)
         account, move = self.rule.move(account, now)
-        return account, (self.loss.is_table(column), move.decision.prediction, move.note[1].weights, now, move)
+        return account, (self.loss.is_table(column), move.prediction, move.weights, without_loss(now), move)
 
     def _learned(self, account: Flat, ticket: Flat, outcome: Array) -> Account:
         *_, now, move = _tree(ticket, self._ticket)
@@ -77,7 +78,9 @@ class Steps:
         return self._flat(
             (
                 self.rule.bound(account),
-                ask(self.rule.guard._adviser, account.guard.adviser, now, self.rule.game).weights,
+                self.rule.guard.adviser.step(account.guard.adviser, dataclasses.replace(now, loss=self.loss))[
+                    1
+                ].weights,
             )
         )
 

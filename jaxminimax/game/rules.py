@@ -134,6 +134,11 @@ def as_game(experts: Experts) -> Game:
     return bare(check_oracle(experts) if isinstance(experts, Oracle) else checks.as_experts(experts))
 
 
+def unchecked(experts: Experts) -> Game:
+    """Return the game of an `experts` argument that was checked before."""
+    return experts if isinstance(experts, Game) else bare(experts)
+
+
 def as_class(experts: Experts) -> Oracle | None:
     """The checked class of an `experts` argument, or None if it holds a table."""
     own = experts.experts if isinstance(experts, Game) else experts

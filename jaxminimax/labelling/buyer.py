@@ -15,7 +15,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 import jaxminimax as jm
-from jaxminimax.engine.play import score
+from jaxminimax.engine.delay import bind
+from jaxminimax.engine.play import play_block, score
+from jaxminimax.engine.protocol import Learner, first_state
 from jaxminimax.forecasters.guarded import DEFAULT_SHARE
 from jaxminimax.game.rules import Experts, as_game
 from jaxminimax.tables import Table, kinds
@@ -23,10 +25,9 @@ from jaxminimax.tables.stamps import Terms
 
 # An answer costs one block, which is played again.
 BLOCK_SIZES = (*range(256, 15, -1), *range(257, 1025))
-# Impossible outcomes, which teach the forecaster nothing: at 1/2 every prediction of the binary game loses the same.
-_NO_ANSWER, _NO_CLASS = 0.5, -1.0
+_SKIPPED = -1.0
 
-_score = jax.jit(score)
+_first_state = jax.jit(first_state)
 
 
 class Wanted(NamedTuple):
@@ -105,8 +106,8 @@ class Buyer:
         inner, key = _label_efficient(self.experts, terms), jax.random.key(terms.seed)
         bound = jm.regret_bound(inner, self.experts, key=key)
         self._bound, self._game = guarded_bound(bound), as_game(self.experts)
-        self._forecaster = jm.Guarded(inner, slack=DEFAULT_SHARE * max(float(bound.mean), 0), advice=advice)
-        self._first = self._forecaster.start(self.experts, key=key)
+        self._learner = bind(jm.Guarded(inner, DEFAULT_SHARE * max(float(bound.mean), 0), advice), self._game)
+        self._first = _first_state(self._learner, self._game, key)
         self._state, self._played = self._first, np.zeros(0)
         self._blocks: tuple[jm.Decision, ...] = ()
         # A last block of another size is a second program to compile.
@@ -116,9 +117,8 @@ class Buyer:
         self, outcomes: Float[np.ndarray, " rounds"], skipped: Collection[int], show: Callable[[str], None]
     ) -> Wanted | None:
         """Play on to the first query that is neither answered nor skipped, or return None at the end of the game."""
-        nothing = _NO_ANSWER if self._game.is_binary else _NO_CLASS
-        told = np.where(outcomes >= (self._game.loss.outcome_count or 0), nothing, outcomes)
-        told[list(skipped)] = nothing
+        told = np.where(outcomes >= (self._game.loss.outcome_count or 0), _SKIPPED, outcomes)
+        told[list(skipped)] = _SKIPPED
         seen = np.flatnonzero(~np.isnan(self._played))
         if (told[seen] != self._played[seen]).any():  # an answer was undone or corrected
             self._state, self._played, self._blocks = self._first, np.zeros(0), ()
@@ -127,7 +127,7 @@ class Buyer:
             block = told[first : first + self._size]
             # No decision depends on its own or a later outcome, so all are right up to the first label that is missing.
             finite = np.nan_to_num(block).astype(self._game.dtype)
-            state, decisions = _play_block(self._forecaster, self.experts, self._state, finite)
+            state, decisions = _play_block(self._learner, self._game, self._state, np.int32(first), finite)
             decisions = jax.device_get(decisions)
             if (wanted := decisions.queried & np.isnan(block)).any():
                 at = int(wanted.argmax())
@@ -148,7 +148,7 @@ class Buyer:
             game = as_game(table.game)
             predictions = kinds.with_classes(predictions[None], len(table.class_names))[0]
         answered = jm.Decision(predictions, decisions.query_probability, decisions.queried & ~blank)
-        record = _score(game, answered, table.outcomes.astype(game.dtype))
+        record = score(game, answered, table.outcomes.astype(game.dtype))[0]
         standings, price = jm.standings(game, record, table.outcomes), 0.0
         if len(rows := np.flatnonzero(decisions.queried & blank)):
             # A row that is drawn with chance q stands for 1/q rows, and whoever skips it may skip all those too.
@@ -174,5 +174,7 @@ def _at_worst(game: jm.Game, rows: Array, predictions: Array, best: Array) -> tu
 
 
 @jax.jit
-def _play_block(forecaster: jm.Forecaster, experts: Experts, state: Any, outcomes: Array) -> tuple[Any, jm.Decision]:
-    return forecaster.play_block(experts, state, outcomes)
+def _play_block(learner: Learner, game: jm.Game, state: Any, first: Array, told: Array) -> tuple[Any, jm.Decision]:
+    rounds = first + np.arange(len(told), dtype=np.int32)
+    state, made = play_block(learner, game, state, rounds, told, (told != _SKIPPED).astype(told.dtype))
+    return state, dataclasses.replace(made, weights=None)

@@ -12,7 +12,8 @@ from jaxtyping import Array, Bool, Float
 
 import jaxminimax as jm
 from jaxminimax.advisers import weighting
-from jaxminimax.engine.play import all_decisions
+from jaxminimax.engine.delay import bind
+from jaxminimax.engine.play import decisions
 from jaxminimax.engine.protocol import Decision
 from jaxminimax.game import rules
 from jaxminimax.game.regret import total
@@ -86,12 +87,12 @@ class Played:
 @jax.jit
 def decisions_of(forecasters: Sequence[jm.Forecaster], game: jm.Game, outcomes: Any, key: Any) -> list[jm.Decision]:
     """Each forecaster's decisions, by one program."""
-    return [all_decisions(forecaster, game, outcomes, key) for forecaster in forecasters]
+    return [decisions(bind(forecaster, game), game, outcomes, key) for forecaster in forecasters]
 
 
 def long_enough(forecasters: Sequence[Any], game: jm.Game, outcomes: np.ndarray) -> tuple[jm.Game, Any]:
     """The game and its outcomes, padded as `play` would, so that a table which grows seldom compiles again."""
-    long = rules.padded(game) if all(forecaster._pads() for forecaster in forecasters) else game
+    long = rules.padded(game) if all(bind(forecaster, game)._pads for forecaster in forecasters) else game
     return long, rules.lengthened(outcomes.astype(game.dtype), long.rounds)
 
 

@@ -13,10 +13,21 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax._pytrees import Result
 from jaxminimax.adversaries import Adversary, Turn
-from jaxminimax.engine.foreign import layered
-from jaxminimax.engine.play import score
-from jaxminimax.engine.protocol import Decision, Forecaster, as_arrays, decision_mend, impossible
-from jaxminimax.engine.stepwise import Round, Stepwise
+from jaxminimax.engine.play import play_block, score
+from jaxminimax.engine.protocol import (
+    Decision,
+    Learner,
+    Row,
+    checked_observe,
+    checked_step,
+    decision_hint,
+    feedback_on,
+    first_state,
+    impossible,
+    rows_at,
+    scan_rows,
+    with_draws,
+)
 from jaxminimax.game import rules
 from jaxminimax.game.regret import regrets as final_regrets
 from jaxminimax.game.rules import Game
@@ -50,9 +61,9 @@ class Simulation(Result):
 
 
 class Match(Result):
-    """A prepared forecaster, its game and its adversary."""
+    """A forecaster that is bound and prepared, its game and its adversary."""
 
-    forecaster: Forecaster
+    forecaster: Learner
     game: Game
     adversary: Adversary
 
@@ -81,7 +92,7 @@ def play_match(match: Match, key: PRNGKeyArray, summary: Summary | None) -> Simu
     if summary is None:
         return Simulation(regret, labels)
     extras = {"experts": rules.as_given(match.game), "key": coins.stream(key, "summary")}
-    described = summary(score(match.game, *kept), kept[1], **{name: extras[name] for name in _asks_for(summary)})
+    described = summary(score(match.game, *kept)[0], kept[1], **{name: extras[name] for name in _asks_for(summary)})
     return Simulation(regret, labels, jax.tree.map(jnp.asarray, described))
 
 
@@ -93,8 +104,8 @@ def first_fault(match: Match, key: PRNGKeyArray) -> str:
     undecided, unanswered = np.asarray(impossible(decisions, game)), ~np.asarray(game.loss.are_outcomes(outcomes))
     index = int((undecided | unanswered).argmax())
     if undecided[index]:
-        made = f"{type(match.forecaster).__name__} made the impossible {entry(decisions, index)!r}"
-        return f"on round {index} {made}: {decision_mend(game)}"
+        made = f"the forecaster made the impossible {entry(decisions, index)!r}"
+        return f"on round {index} {made}: {decision_hint(game)}"
     if unanswered[index]:
         return (
             f"on round {index} {type(match.adversary).__name__} answered {outcomes[index]:g}: {game.loss.outcome_hint}"
@@ -105,13 +116,13 @@ def first_fault(match: Match, key: PRNGKeyArray) -> str:
 def _play_rounds(match: Match, key: PRNGKeyArray, keep: bool) -> tuple[Array, Array, Any]:
     """The regret, the count of labels, and if they are kept, all decisions and outcomes."""
     game, adversary = match.game, match.adversary
-    driver, round_keys = layered(match.forecaster)._driver(game), coins.stream(key, "outcomes")
-    play_block = _in_advance if adversary.delay is None else _in_turn
+    learner, round_keys = match.forecaster, coins.stream(key, "outcomes")
+    play = _in_advance if adversary.delay is None else _in_turn
 
     def step(carry: tuple[Any, ...], rounds: Array) -> tuple[tuple[Any, ...], Any]:
         states, sums, labels = carry
         turns = Turn(rounds, jax.vmap(lambda index: jax.random.fold_in(round_keys, index))(rounds), None)
-        states, played = play_block(driver, game, adversary, states, turns)
+        states, played = play(learner, game, adversary, states, turns)
         total, residue = add_exactly(sums[0], sums[1], _block_regrets(game, rounds, *played))
         sums, labels = (
             (total, jnp.where(jnp.isfinite(total), residue, 0)),
@@ -120,7 +131,7 @@ def _play_rounds(match: Match, key: PRNGKeyArray, keep: bool) -> tuple[Array, Ar
         return (states, sums, labels), played if keep or game.is_class else None
 
     states = (
-        driver._start(game, coins.stream(key, "forecaster")),
+        first_state(learner, game, coins.stream(key, "forecaster")),
         adversary.start(rules.as_given(game), key=coins.stream(key, "adversary")),
         _unseen(min(adversary.delay, game.rounds), game) if adversary.delay else None,
     )
@@ -130,7 +141,7 @@ def _play_rounds(match: Match, key: PRNGKeyArray, keep: bool) -> tuple[Array, Ar
     if game.is_class:
         regrets += final_regrets(game, kept[0].prediction, kept[1], jnp.ones(game.rounds, bool))[0]
     # A maximum may drop a NaN.
-    sound = driver._is_sound() & rules.is_valid(game) & ~jnp.isnan(regrets).any()
+    sound = learner._is_sound() & rules.is_valid(game) & ~jnp.isnan(regrets).any()
     return checks.nan_unless(sound, regrets.max()), labels, kept
 
 
@@ -149,6 +160,11 @@ def _block_regrets(game: Game, rounds: Array, decisions: Decision, outcomes: Arr
     return checks.nan_unless(sound, regrets.sum(axis=0))
 
 
+def _public(decision: Decision) -> Decision:
+    """Keep the part of a decision that is scored, and that an adversary may see."""
+    return Decision(decision.prediction, decision.query_probability, decision.queried)
+
+
 def _unseen(delay: int, game: Game) -> Decision:
     predictions = jnp.full((delay, *game.loss.shape), 1 / (game.loss.outcome_count or 2), game.dtype)
     return Decision(predictions, jnp.zeros(delay, game.dtype), jnp.zeros(delay, bool))
@@ -162,30 +178,32 @@ def _answer(adversary: Adversary, game: Game, state: Any, turn: Turn) -> tuple[A
     return answer[0], jnp.asarray(answer[1]).astype(game.dtype)
 
 
-def _in_advance(driver: Stepwise, game: Game, adversary: Adversary, states: Any, turns: Turn) -> Any:
+def _in_advance(learner: Learner, game: Game, adversary: Adversary, states: Any, turns: Turn) -> Any:
     """The outcomes of a block come first, so the forecaster can take it whole."""
-    memory, other, _ = states
+    state, other, _ = states
     if jax.tree.leaves(other):
         other, outcomes = tracing.scan(lambda state, turn: _answer(adversary, game, state, turn), other, turns)
     else:
         outcomes = jax.vmap(lambda turn: _answer(adversary, game, other, turn)[1])(turns)
-    memory, decisions = driver._play(memory, turns.round, outcomes, game)
-    return (memory, other, None), (as_arrays(decisions, game, outcomes.shape), outcomes)
+    state, decisions = play_block(learner, game, state, turns.round, outcomes)
+    return (state, other, None), (_public(decisions), outcomes)
 
 
-def _in_turn(driver: Stepwise, game: Game, adversary: Adversary, states: Any, turns: Turn) -> Any:
+def _in_turn(learner: Learner, game: Game, adversary: Adversary, states: Any, turns: Turn) -> Any:
     """Each outcome waits for a decision. `waiting` is a ring of those that the adversary may not see yet."""
 
-    def step(states: Any, inputs: tuple[Round, PRNGKeyArray]) -> Any:
-        (memory, other, waiting), (now, key) = states, inputs
-        memory, move = driver._checked_move(memory, now, game)
-        seen = decision = move.decision
+    def step(states: Any, now: Row, key: PRNGKeyArray) -> Any:
+        state, other, waiting = states
+        state, made = checked_step(learner, state, now)
+        seen = decision = _public(made)
         if waiting is not None:
             slot = now.index % len(waiting.queried)
             seen, waiting = entry(waiting, slot), with_entry(waiting, slot, decision)
         other, outcome = _answer(adversary, game, other, Turn(now.index, key, seen))
-        memory = driver._learn(memory, now, move, jnp.where(decision.queried, outcome, 0), game)
-        return (memory, other, waiting), (decision, outcome)
+        state = checked_observe(learner, state, now, feedback_on(now, made, outcome))
+        return (state, other, waiting), (decision, outcome)
 
-    scan = functools.partial(tracing.scan, step, states, (driver._block(states[0], turns.round, game), turns.key))
+    scan = functools.partial(
+        scan_rows, step, states, with_draws(learner, states[0], rows_at(game, turns.round)), turns.key
+    )
     return by_platform(cpu=scan, accelerator=functools.partial(scan, unroll=_UNROLLED))

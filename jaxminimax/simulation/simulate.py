@@ -12,8 +12,10 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax.adversaries import Adversary, check_adversary, without_derivatives
-from jaxminimax.engine.foreign import playable
-from jaxminimax.engine.protocol import Forecaster, call_hook
+from jaxminimax.engine.delay import bind
+from jaxminimax.engine.protocol import Learner
+from jaxminimax.engine.stepping import Forecaster, check_forecaster
+from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins
 from jaxminimax.kernels.blocks import shared_by
@@ -64,14 +66,15 @@ def simulate(
         >>> jm.simulate(jm.Minimax(), [[0, 0, 0], [1, 1, 1]], coin, games=2, key=key).regret.tolist()
         [0.75, 0.75]
     """
-    game = playable(forecaster, experts)
+    check_forecaster(forecaster)
+    learner = bind(forecaster, game := rules.as_game(experts))
     check_adversary(adversary, game)
     check_summary(summary)
     games, key = checks.as_count("games", games), checks.need_key(key, "simulate")
     if games > MOST_GAMES:
         raise ValueError(f"games is {games:,}, above the limit of {MOST_GAMES:,}: play fewer, or use several keys.")
     check_devices(mesh, memory)
-    match = Match(prepare(forecaster, game, key), game, without_derivatives(adversary, game))
+    match = Match(prepare(learner, game, key), game, without_derivatives(adversary, game))
     played = play_games(on_mesh((match, key, np.uint32(0)), mesh), games, summary, mesh, memory and int(memory))
     if not checks.is_traced(played.regret) and played.regret.is_fully_addressable:
         check_finished(np.asarray(played.regret), match, key)
@@ -99,9 +102,9 @@ def game_key(key: PRNGKeyArray, game: Array | int) -> PRNGKeyArray:
 
 
 @jax.jit
-def prepare(forecaster: Forecaster, game: Game, key: PRNGKeyArray) -> Forecaster:
-    """The forecaster with the work done that all games share."""
-    return call_hook(forecaster, "prepare", game, key=coins.stream(key, "table"))
+def prepare(learner: Learner, game: Game, key: PRNGKeyArray) -> Learner:
+    """Do the work of a bound learner that all games share."""
+    return learner.prepare(game, coins.stream(key, "table"))
 
 
 def on_mesh(inputs: Any, mesh: Mesh | None) -> Any:

@@ -10,9 +10,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax.engine.play import Record
-from jaxminimax.engine.protocol import unchecked
 from jaxminimax.game import rules
-from jaxminimax.game.rules import Experts, Game
+from jaxminimax.game.rules import Experts, Game, unchecked
 from jaxminimax.values.profile import profile
 
 

@@ -17,12 +17,10 @@ import numpy as np
 from jaxminimax import _checks as checks
 from jaxminimax import adversaries, advisers, baselines, losses
 from jaxminimax.classes.switching import Switching
-from jaxminimax.engine.protocol import Forecaster
+from jaxminimax.engine.stepping import Forecaster
 from jaxminimax.forecasters.guarded import Guarded
 from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
-from jaxminimax.forecasters.masked import Masked
-from jaxminimax.forecasters.minimax import Minimax
-from jaxminimax.forecasters.threshold import Threshold
+from jaxminimax.forecasters.minimax import Masked, Minimax, Threshold
 from jaxminimax.game.rules import Game
 from jaxminimax.simulation.summaries import RegretCurve, Windows
 from jaxminimax.studies.generated import KINDS, Generated, distinct

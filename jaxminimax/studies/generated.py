@@ -14,7 +14,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax.adversaries import Adversary
-from jaxminimax.engine.protocol import call_hook
+from jaxminimax.engine.delay import bind
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins
@@ -132,4 +132,4 @@ class Redrawn(Match):
                 "with per_game, tables are drawn under jit: write kind, and any function of the table, "
                 "with jax.numpy and jax.random."
             ) from error
-        return Match(call_hook(self.forecaster, "prepare", game, key=coins.stream(key, "preparing")), game, adversary)
+        return Match(bind(self.forecaster, game).prepare(game, coins.stream(key, "preparing")), game, adversary)

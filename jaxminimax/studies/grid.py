@@ -15,10 +15,10 @@ from jaxtyping import PRNGKeyArray
 from jaxminimax._pytrees import Settings
 from jaxminimax.adversaries import Adversary, check_adversary
 from jaxminimax.classes.oracle import Oracle
-from jaxminimax.engine.foreign import layered, playable, safe_delay
-from jaxminimax.engine.protocol import Forecaster, check_forecaster, unchecked
+from jaxminimax.engine.delay import bind, safe_delay
+from jaxminimax.engine.stepping import Forecaster, check_forecaster
 from jaxminimax.game import rules
-from jaxminimax.game.rules import Game
+from jaxminimax.game.rules import Game, unchecked
 from jaxminimax.studies.folder import Row
 from jaxminimax.studies.generated import MOST_ROWS, Generated, distinct
 from jaxminimax.studies.results import NO_BOUND, RESERVED
@@ -162,6 +162,11 @@ def _table_makers(given: Any, key: PRNGKeyArray) -> list[Callable[[], Game]]:
     return [functools.partial(rules.as_game, table)]
 
 
+def _most_labels(forecaster: Forecaster, rounds: int) -> int:
+    budget = getattr(forecaster, "budget", None)
+    return rounds if budget is None else min(budget, rounds)
+
+
 def _uncovered(forecaster: Forecaster, adversary: Adversary, game: Game) -> str:
     """Say why the forecaster's bound does not hold against this adversary, if it does not."""
     delay, safe = adversary.delay, safe_delay(forecaster, game)
@@ -192,7 +197,7 @@ def _runs(
             jax.eval_shape(lambda adversary, game: adversary.start(rules.as_given(game), key=key), opponent.value, game)
     for player in (player for player in players if _agree(case, player)):
         with error_prefix(f"{player.name} on {table.title}"):
-            playable(player.value, game)
+            bind(player.value, game)
             bounded = has_bound(player.value, game, key)
         for opponent in opponents:
             if _agree(case, opponent) and _agree(player, opponent):
@@ -212,7 +217,7 @@ def _rows(run: Run, number: int, sweep: Sweep) -> Iterator[Row]:
             **{"adversary": opponent.name, "note": note, "table_per_game": bool(table.family), "rules": table.rules},
             **{"cost": (cost := swept.pop("cost")), "sweep": swept, "run": number},
             # A bound holds the forecaster's own price of a label. Any more is charged on all that it can buy.
-            "surcharge": max(cost - own, 0.0) * layered(player.value)._most_labels(table.rounds),
+            "surcharge": max(cost - own, 0.0) * _most_labels(player.value, table.rounds),
         }
 
 

@@ -18,8 +18,9 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxminimax.baselines import LabelEfficientHedge
-from jaxminimax.engine.foreign import enforced, layered
-from jaxminimax.engine.protocol import Forecaster, bound_of
+from jaxminimax.engine.delay import bind
+from jaxminimax.engine.protocol import Learner, checked_bound, first_state
+from jaxminimax.engine.stepping import Forecaster
 from jaxminimax.forecasters.guarded import Guarded
 from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
 from jaxminimax.game.rules import Game
@@ -123,9 +124,14 @@ def _sweepable(forecaster: Forecaster) -> Forecaster:
 
 
 @jax.jit
-def _bound(forecaster: Forecaster, game: Game, key: PRNGKeyArray) -> Float[Array, "2"] | None:
-    bound = bound_of(enforced(forecaster, game), game, coins.stream(key, "table"), None)
-    return None if bound is None else jnp.stack(bound)
+def _prepare(forecaster: Forecaster, game: Game, key: PRNGKeyArray) -> Learner:
+    return simulation.prepare(bind(forecaster, game), game, key)
+
+
+@jax.jit
+def _bound(learner: Learner, game: Game, key: PRNGKeyArray) -> Float[Array, "2"] | None:
+    bound = checked_bound(learner, game, coins.stream(key, "table"), None)
+    return None if bound is None else jnp.stack(bound.estimate)
 
 
 @jax.jit
@@ -149,8 +155,8 @@ def _only_for(mesh: Mesh | None) -> contextlib.AbstractContextManager[None]:
 
 
 def _try_out(forecaster: Forecaster, game: Game, key: PRNGKeyArray) -> Array | None:
-    ready = simulation.prepare(forecaster, game, key)
-    layered(ready)._driver(game)._start(game, key)
+    ready = _prepare(forecaster, game, key)
+    first_state(ready, game, key)
     return _bound(ready, game, key)
 
 
@@ -267,8 +273,8 @@ class Runner:
         """Yield each jitted function that a job calls, with the outlines of its arguments, and its static ones."""
         run, outline = job.run, job.run.table.outline
         if run.table.family is None:
-            yield simulation.prepare, (given := (_sweepable(run.forecaster.value), outline, self._key))
-            match = Match(jax.eval_shape(simulation.prepare, *given), outline, run.adversary.value)
+            yield _prepare, (given := (_sweepable(run.forecaster.value), outline, self._key))
+            match = Match(jax.eval_shape(_prepare, *given), outline, run.adversary.value)
         else:
             match = run.redrawn()
         if job.bound is None and not run.note:
@@ -288,7 +294,7 @@ class Runner:
         if run.table.family is not None:
             return run.redrawn()
         if self._ready is None:
-            self._ready = simulation.prepare(_sweepable(run.forecaster.value), self._game, self._key)
+            self._ready = _prepare(_sweepable(run.forecaster.value), self._game, self._key)
         return Match(self._ready, self._game, run.adversary.value)
 
     def play(self, match: Match, games: range, size: int, bound: np.ndarray) -> Batch:

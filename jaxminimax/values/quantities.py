@@ -59,6 +59,13 @@ def as_temperature(temperature: Scalar | None) -> Scalar | None:
     return None if isinstance(checked, float) and checked == 0 else checked
 
 
+def class_prediction(rise: Array, chance: Array | float, column: Array) -> tuple[Array, Array]:
+    """Predict against a class 1/2 + q · rise, or the midrange where q is 0: within [0, 1], and before that clipping."""
+    low, high = column.min(axis=-1), column.max(axis=-1)
+    free = jnp.where(chance > 0, clip_rounding(0.5 + chance * rise, low, high), (low + high) / 2)
+    return into_range(free), free
+
+
 def into_range(predictions: Array) -> Array:
     """Clip predictions to [0, 1]. One that only rounding took outside keeps its gradient."""
     return jnp.where(checks.near_unit_interval(predictions), clip_rounding(predictions, 0, 1), predictions.clip(0, 1))

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from jaxminimax._checks import Scalar, in_unit_interval, nan_unless
 from jaxminimax.classes.oracle import Draws, Oracle
 from jaxminimax.kernels import Index, PerExpert, PerRound, Rounds, Table, Totals, coins, sweeps, tracing
-from jaxminimax.kernels.blocks import matmul, rows_of, scan_game, take
+from jaxminimax.kernels.blocks import matmul, scan_game, take
 from jaxminimax.kernels.devices import by_platform
 from jaxminimax.kernels.reductions import clip_rounding, larger, maximum
 from jaxminimax.kernels.sweeps import Lead, PerPlayout
@@ -176,7 +176,7 @@ def shared_signs(playouts: Playouts, key: PRNGKeyArray | None, rounds: Rounds, d
 
 
 def sweep_game(
-    experts: Table,
+    columns: Float[Array, "length experts"],
     playouts: Playouts,
     key: PRNGKeyArray | None,
     totals: Totals,
@@ -187,7 +187,7 @@ def sweep_game(
     observed: Bool[Array, " length"] | None = None,
     temperature: Scalar | None = None,
 ) -> tuple[Totals, PerExpert, Float[Array, " length"]]:
-    """Play `len(moves)` rounds from round `first`: the totals and `behind` after them, and their predictions.
+    """Play the `columns` from round `first` on: the totals and `behind` after them, and their predictions.
 
     `totals` are those of these playouts over the rounds from `first` on, and `moves` are the signs 2y − 1. An observed
     round predicts the mean of d. A hidden one predicts its median and is charged at its worst case, and its move is
@@ -195,8 +195,9 @@ def sweep_game(
     """
 
     def step(carry: tuple[Totals, Lead], rounds: Array) -> tuple[tuple[Totals, Lead], Array]:
-        advice, drawn = take(experts, first + rounds), shared_signs(playouts, key, first + rounds, experts.dtype)
-        block = sweeps.Block(rows_of(experts, first + rounds), playouts.centres(advice), drawn)
+        own = lax.dynamic_slice_in_dim(columns, rounds[0], len(rounds))
+        advice, drawn = own.T, shared_signs(playouts, key, first + rounds, own.dtype)
+        block = sweeps.Block(own, playouts.centres(advice), drawn)
         if observed is None:
             carry, predictions = sweeps.sweep_observed(*carry, block, take(moves, rounds), temperature)
         else:

@@ -38,9 +38,9 @@ def test_switching_from_checkpoints_equals_a_plain_programme_step_by_step_and_wh
         return np.mean([least_loss(np.r_[OUTCOMES[:t], outcome, own[t + 1 :]]) for own in sigma])
 
     expected = [(1 + mean_loss(t, 0) - mean_loss(t, 1)) / 2 for t in range(19)]
-    state, first = jax.jit(forecaster.play_block)(members, forecaster.start(members), OUTCOMES[:10])
-    np.testing.assert_allclose(first.prediction, expected[:10], atol=1e-5)
-    for t in range(10, 19):
+    np.testing.assert_allclose(jm.play(forecaster, members, OUTCOMES[:19]).predictions, expected, atol=1e-5)
+    state = forecaster.start(members)
+    for t in range(19):
         decision = forecaster.decide(members, state)
         assert decision.prediction == pytest.approx(expected[t], abs=1e-5)
         state = forecaster.update(members, state, decision, OUTCOMES[t])
@@ -159,14 +159,14 @@ def test_gradients_reach_the_features_the_radius_and_the_table():
 
 def test_a_users_forecaster_gets_the_class_itself():
     class Asking(jm.Forecaster):
-        def start(self, experts, *, key=None):
-            assert type(experts) is Rows
-            return experts.best(jnp.ones(6)) / 6 + 0.5
+        def init(self, game, key):
+            assert type(game.experts) is Rows
+            return game.experts.best(jnp.ones(6)) / 6 + 0.5
 
-        def decide(self, experts, state):
-            return jm.Decision(state)
+        def step(self, state, row):
+            return state, jm.Decision(state)
 
-        def update(self, experts, state, decision, outcome=None):
+        def observe(self, state, row, feedback):
             return state
 
     members, _ = listed("own", 6)

@@ -14,15 +14,15 @@ KEY = jax.random.key(0)
 class Curious(jm.Forecaster):
     """Repeats the last outcome that it saw, and asks more often after a 1."""
 
-    def start(self, experts, *, key=None):
-        return key, jnp.float32(0.5)
+    def init(self, game, key):
+        return key, 0.5
 
-    def decide(self, experts, state):
+    def step(self, state, row):
         chance = 0.25 + state[1] / 2
-        return jm.Decision(state[1], chance, jax.random.uniform(state[0]) < chance)
+        return state, jm.Decision(state[1], chance, jax.random.uniform(state[0]) < chance)
 
-    def update(self, experts, state, decision, outcome=None):
-        return jax.random.split(state[0])[0], jnp.where(decision.queried, outcome, state[1])
+    def observe(self, state, row, feedback):
+        return jax.random.split(state[0])[0], jnp.where(feedback.decision.queried, feedback.outcome, state[1])
 
 
 def expected_loss(outcomes, last=0.5):

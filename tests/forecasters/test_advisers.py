@@ -13,7 +13,8 @@ from jaxminimax import baselines, losses
 from jaxminimax.advisers import Mixture, Row, Stack, stack, weighting
 from jaxminimax.advisers.mixture import Ridge
 from jaxminimax.advisers.probit import Filters
-from jaxminimax.engine.stepwise import Round
+from jaxminimax.advisers.protocol import as_advice
+from jaxminimax.engine.protocol import Learner, rows_at
 from jaxminimax.game import rules
 from tests import slow
 
@@ -74,8 +75,7 @@ def test_stack_gives_the_same_in_padded_blocks_as_round_by_round():
     @jax.jit
     def stepped(game, outcomes, weights):
         rounds = jnp.arange(T, dtype=jnp.int32)
-        block = Round(rounds, *rules.columns(game, rounds), None)
-        return jm.Adviser._advise_block(adviser, adviser.start(game), block, outcomes, weights, game)[1]
+        return as_advice(Learner.sweep(adviser, adviser.start(game), rows_at(game, rounds), outcomes, weights)[1])
 
     slow = stepped(game, np.float32(outcomes), np.float32(3 * observed))
     chex.assert_trees_all_close(jm.advise(adviser, game, outcomes, observed=observed), slow, atol=1e-4)

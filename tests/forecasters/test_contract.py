@@ -1,6 +1,8 @@
 """What every forecaster promises."""
 
 import dataclasses
+import re
+from pathlib import Path
 
 import chex
 import jax
@@ -25,16 +27,27 @@ class RunningMean(jm.Forecaster):
 
     rate: float = 0.1
 
-    def start(self, experts, *, key=None):
-        return jnp.int32(0), jnp.float32(0.5)
+    def init(self, game, key):
+        return 0.5
 
-    def decide(self, experts, state):
-        look = state[0] % 2 == 1
-        return jm.Decision(state[1], look, look)
+    def step(self, state, row):
+        look = row.index % 2 == 1
+        return state, jm.Decision(state, look, look)
 
-    def update(self, experts, state, decision, outcome=None):
+    def observe(self, state, row, feedback):
         # It trusts `play` to withhold an outcome that it did not query.
-        return state[0] + 1, state[1] + self.rate * ((0.0 if outcome is None else outcome) - state[1])
+        return state + self.rate * (feedback.outcome - state)
+
+
+def from_the_manual(page, name):
+    """A class that the manual defines."""
+    text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+    namespace = {"jm": jm, "jax": jax, "jnp": jnp, "dataclass": dataclasses.dataclass}
+    exec(re.search(rf"^(@.*\n)?class {name}\(.*\n((    .*)?\n)+", text, re.M)[0], namespace)
+    return namespace[name]
+
+
+RecentMean, Logistic = from_the_manual("extending.md", "RecentMean"), from_the_manual("extending.md", "Logistic")
 
 
 def table(rounds):
@@ -64,6 +77,16 @@ CASES = {
     "solved mask": (SHORT, lambda: jm.exact.solve(table(SHORT), observed=[1, 0, 1, 1, 0, 1]).forecaster),
     "solved queries": (SHORT, lambda: jm.exact.solve(table(SHORT), cost=0.1).forecaster),
     "user's": (20, RunningMean),
+    "the manual's forecaster": (20, RecentMean),
+    "the manual's adviser": (20, lambda: jm.Guarded(baselines.Hedge(), advice=Logistic())),
+    "forecaster as advice": (20, lambda: jm.Guarded(baselines.Hedge(1.0), advice=jm.Minimax(32))),
+    "stack": (20, lambda: jm.Guarded(baselines.Hedge(), advice=jm.advisers.Stack())),
+    "mixture": (20, lambda: jm.Guarded(baselines.Hedge(), advice=jm.advisers.Mixture())),
+    "mean": (20, baselines.Mean),
+    "vote": (20, baselines.Vote),
+    "mlpol": (20, baselines.MLpol),
+    "boa": (20, baselines.BOA),
+    "fixed share": (20, lambda: baselines.FixedShare(2.0, 0.1)),
 }
 
 
@@ -127,6 +150,13 @@ def decisions(record):
     return np.column_stack([record.predictions, record.query_probabilities, record.queried])
 
 
+def test_every_built_in_has_a_case():
+    parts = [each[-1]() for name, each in (CASES | OTHER_CASES).items() if "solved" not in name]
+    covered = {type(each) for part in parts for each in (part, getattr(part, "advice", None))} | {jm.advisers.Leader}
+    public = {getattr(module, name) for module in (baselines, jm.advisers) for name in module.__all__}
+    assert {each for each in public if issubclass(each, jm.Forecaster | jm.Adviser)} <= covered
+
+
 @cases(NAMES)
 def test_the_record_adds_up(case):
     record, experts = case.play(case.outcomes), getattr(case.experts, "experts", case.experts)
@@ -149,7 +179,8 @@ def test_no_decision_depends_on_an_outcome_that_has_not_arrived(case):
         changed = np.concatenate([case.outcomes[:t], case.other(case.outcomes[t:])])
         blind = t + 1 + getattr(case.experts, "delay", 0)
         slow.assert_repeated(decisions(case.play(changed))[:blind], before[:blind])
-    assert (decisions(case.play(case.other(case.outcomes))) != before).any()
+    learns = not isinstance(case.build(), baselines.Mean | baselines.Vote)
+    assert (decisions(case.play(case.other(case.outcomes))) != before).any() == learns
 
 
 @cases([name for name in NAMES if any(word in name for word in SKIPPING)])

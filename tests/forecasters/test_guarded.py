@@ -60,5 +60,5 @@ def test_it_matches_the_formula_and_leaves_the_inner_forecaster_alone(advice):
 
 def test_a_forecaster_without_a_bound_gets_a_quarter_of_the_game_value():
     experts = slow.table(4, 8)
-    slack = jm.Guarded(baselines.FollowTheLeader()).prepare(experts).slack
+    slack = jm.Guarded(baselines.FollowTheLeader()).start(experts)._carry[0].slack
     assert_allclose(slack, slow.value(experts, 0, 0) / 4, rtol=1e-5)

@@ -39,7 +39,7 @@ def react(forecaster, kind, game):
 def test_the_guard_keeps_its_slack_and_its_bound_against_an_adversary_who_reacts(kind):
     game, guarded = games.game(kind, ROUNDS, gaps=True), jm.Guarded(jm.Minimax(32))
     predictions, ys, states = react(guarded, kind, game)
-    slacks = np.array([float(state._memory.slack) for state in states])
+    slacks = np.array([float(state._carry[0].slack) for state in states])
     assert slacks.min() > 0
     # The slack is a true account of what the guard has saved, and its first value is a quarter of the inner bound.
     plain, loss = jm.play(guarded.forecaster, game, ys).predictions, games.KINDS[kind][2]

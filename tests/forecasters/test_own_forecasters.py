@@ -19,14 +19,115 @@ class Follow(jm.Forecaster):
     def __init__(self, expert, scale=1, queried=True):
         self.expert, self.scale, self.queried = expert, scale, queried
 
-    def start(self, experts, *, key=None):
-        return jnp.int32(0)
+    def init(self, game, key):
+        return None
 
-    def decide(self, experts, state):
-        return jm.Decision(self.scale * experts[self.expert, state], queried=self.queried)
+    def step(self, state, row):
+        return state, jm.Decision(self.scale * row.predictions[self.expert], queried=self.queried)
 
-    def update(self, experts, state, decision, outcome=None):
-        return state + 1
+    def observe(self, state, row, feedback):
+        return state
+
+
+class OwnLeader(jm.Forecaster):
+    """Follow-the-leader, as a user writes it. It never looks at a feedback's weight."""
+
+    def init(self, game, key):
+        return jnp.zeros(game.count, jnp.float32)
+
+    def step(self, losses, row):
+        leaders = (losses == losses.min()).astype(row.dtype)
+        weights = leaders / leaders.sum()
+        return losses, jm.Decision(weights @ row.predictions, weights=weights)
+
+    def observe(self, losses, row, feedback):
+        return losses + row.loss(row.predictions, feedback.outcome)
+
+
+class BoundedLeader(OwnLeader):
+    def __init__(self, **conditions):
+        self.conditions = tuple(conditions.items())
+
+    def bound(self, game, key, playouts):
+        return jm.Bound(jm.Estimate(game.rounds, 0.0), **dict(self.conditions))
+
+
+# Quarters add up exactly, so both find the same ties.
+QUARTERS, FLIPS = (4 * slow.table(4, 30)).round() / 4, slow.coin_flips(30)
+
+
+@pytest.mark.parametrize("delay", [0, 3])
+@pytest.mark.parametrize("way", ["whole", "by hand", "simulate", "advice", "advise"])
+def test_a_users_leader_equals_the_built_in_one(way, delay):
+    game, key = jm.Game(QUARTERS, delay=delay), jax.random.key(0)
+    run = {
+        "whole": lambda own: jm.play(own, game, FLIPS).predictions,
+        "by hand": lambda own: slow.step_through(own, game, FLIPS, None)[0],
+        "simulate": lambda own: jm.simulate(own, game, jm.adversaries.Contrarian(), games=2, key=key).regret,
+        "advice": lambda own: jm.play(jm.Guarded(baselines.Mean(), 1, own), game, FLIPS).predictions,
+        "advise": lambda own: jm.advise(own, game, FLIPS, observed=np.arange(30) % 3 > 0).weights,
+    }[way]
+    assert_allclose(run(OwnLeader()), run(baselines.FollowTheLeader()), atol=1e-6)
+    if way == "by hand":
+        assert_allclose(run(OwnLeader()), jm.play(OwnLeader(), game, FLIPS).predictions, atol=1e-6)
+
+
+def test_copies_take_turns_only_for_a_bound_that_does_not_allow_for_a_delay():
+    game = jm.Game(QUARTERS, delay=2)
+    waiting, turns = (jm.play(own, game, FLIPS).predictions for own in (OwnLeader(), BoundedLeader(safe_delay=2)))
+    assert_allclose(jm.play(BoundedLeader(allows_delay=True), game, FLIPS).predictions, waiting)
+    assert_allclose(turns[1::3], jm.play(OwnLeader(), QUARTERS[:, 1::3], FLIPS[1::3]).predictions)
+    assert jm.regret_bound(BoundedLeader(), game).mean == 30
+    assert (BoundedLeader(safe_delay=2).safe_delay(5), OwnLeader().safe_delay(5)) == (2, None)
+
+
+def test_a_users_forecaster_works_in_float64(x64):
+    fine = QUARTERS.astype(float) / 2 + 1e-12 * np.arange(4)[:, None]
+    record = jm.play(OwnLeader(), fine, FLIPS)
+    assert record.predictions.dtype == np.float64
+    assert_allclose(slow.step_through(OwnLeader(), fine, FLIPS, None)[0], record.predictions, rtol=1e-14)
+
+
+def test_a_built_in_can_be_wrapped_and_one_that_queries_cannot_advise():
+    class Around(jm.Forecaster):
+        def __init__(self, inner):
+            self.inner = inner
+
+        def for_game(self, game):
+            return Around(self.inner.for_game(game))
+
+        def init(self, game, key):
+            return self.inner.init(game, key)
+
+        def step(self, state, row):
+            return self.inner.step(state, row)
+
+        def observe(self, state, row, feedback):
+            return self.inner.observe(state, row, feedback)
+
+    inner, key = jm.Guarded(jm.Minimax(8), 1), jax.random.key(0)
+    assert_allclose(*(jm.play(own, QUARTERS, FLIPS, key=key).predictions for own in (Around(inner), inner)), atol=1e-5)
+    with pytest.raises(ValueError, match="chooses which outcomes to see"):
+        jm.Guarded(inner, advice=jm.Guarded(jm.LabelEfficient(0.1)))
+
+
+@pytest.mark.parametrize(
+    ("bases", "method", "step"),
+    [
+        ((jm.Forecaster,), "start", "write init"),
+        ((jm.Forecaster,), "decide", "write step"),
+        ((OwnLeader,), "update", "write observe"),
+        ((OwnLeader,), "play_block", "write sweep"),
+        ((OwnLeader,), "check_table", "write for_game"),
+        ((OwnLeader,), "safe_delay", "return Bound"),
+        ((baselines.Hedge,), "anything", "subclass Forecaster instead"),
+        ((jm.Minimax,), "decide", "subclass Forecaster instead"),
+        ((jm.advisers.Leader,), "predict", "built-in Leader, which is final"),
+    ],
+)
+def test_the_old_protocol_is_refused_with_the_step_to_take(bases, method, step):
+    with pytest.raises(TypeError, match=step):
+        type("Old", bases, {method: lambda self: None})
 
 
 def test_a_forecaster_that_its_author_registers_works_too():
@@ -35,13 +136,13 @@ def test_a_forecaster_that_its_author_registers_works_too():
     class Constant(jm.Forecaster):
         level: float
 
-        def start(self, experts, *, key=None):
+        def init(self, game, key):
             return ()
 
-        def decide(self, experts, state):
-            return jm.Decision(self.level)
+        def step(self, state, row):
+            return state, jm.Decision(self.level)
 
-        def update(self, experts, state, decision, outcome=None):
+        def observe(self, state, row, feedback):
             return state
 
     assert jm.play(Constant(0.25), [[0, 1]], [1, 1]).loss == 1.5
@@ -74,8 +175,9 @@ def test_impossible_decisions_are_refused():
 @pytest.mark.long
 def test_simulate_refuses_the_decisions_that_play_refuses(fields, adversary):
     class Slips(Follow):
-        def decide(self, experts, state):
-            return jax.tree.map(lambda *both: jnp.where(state == 3, *both), jm.Decision(*fields), jm.Decision(0.5))
+        def step(self, state, row):
+            either = jm.Decision(*fields), jm.Decision(0.5)
+            return state, jax.tree.map(lambda *both: jnp.where(row.index == 3, *both), *either)
 
     with pytest.raises(ValueError, match="impossible decision on round 3"):
         jm.play(Slips(0), EXPERTS, OUTCOMES)
@@ -83,31 +185,8 @@ def test_simulate_refuses_the_decisions_that_play_refuses(fields, adversary):
         jm.simulate(Slips(0), EXPERTS, adversary, games=2, key=jax.random.key(0))
 
 
-def test_a_new_rule_inherits_neither_the_shortcut_for_blocks_nor_the_bound():
-    class Half:
-        def decide(self, experts, state):
-            return jm.Decision(0.5)
-
-    class Mixed(Half, baselines.Hedge):
-        pass
-
-    assert jm.play(Mixed(), EXPERTS, OUTCOMES).loss == 5
-    with pytest.raises(ValueError, match="has no regret bound"):
-        jm.regret_bound(Mixed(), EXPERTS)
-
-
 def test_stepping_takes_nested_lists():
     lists, arrays = (
         slow.step_through(baselines.Hedge(), table, OUTCOMES, None) for table in (EXPERTS.tolist(), EXPERTS)
     )
     assert_allclose(lists, arrays)
-
-
-def test_one_that_branches_in_python_can_be_guarded_and_stepped():
-    class Stubborn(Follow):
-        def update(self, experts, state, decision, outcome=None):
-            return state + 1 if outcome == 1 else state
-
-    guarded = jm.Guarded(Stubborn(0), slack=0)
-    columns = (np.cumsum(OUTCOMES) - OUTCOMES).astype(int)
-    assert_allclose(slow.step_through(guarded, EXPERTS, OUTCOMES, None)[0], EXPERTS[0, columns])

@@ -22,7 +22,7 @@ def swept(experts, outcomes, observed=None, temperature=None):
     playouts = jm.Given(SIGMA)
     totals, behind = opening_totals(experts, playouts, None), jnp.zeros(len(experts))
     moves = 2 * outcomes - 1
-    return sweep_game(experts, playouts, None, totals, behind, moves, observed=observed, temperature=temperature)
+    return sweep_game(experts.T, playouts, None, totals, behind, moves, observed=observed, temperature=temperature)
 
 
 @pytest.mark.parametrize("observed", [None, OBSERVED], ids=["observed", "masked"])

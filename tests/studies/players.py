@@ -22,16 +22,15 @@ class Echo(jm.Forecaster):
     lean: float = 0.25
     cost: float = 0.0
 
-    def start(self, experts, *, key=None):
-        return jnp.int32(0), jnp.zeros((), getattr(experts, "dtype", jnp.float32))
+    def init(self, game, key):
+        return 0.0
 
-    def decide(self, experts, state):
-        index, sign = state
-        queried = index % 2 == 0
-        return jm.Decision(0.5 + self.lean * sign, queried, queried)
+    def step(self, state, row):
+        queried = row.index % 2 == 0
+        return state, jm.Decision(0.5 + self.lean * state, queried, queried)
 
-    def update(self, experts, state, decision, outcome=None):
-        return state[0] + 1, jnp.where(decision.queried, 2 * outcome - 1, state[1])
+    def observe(self, state, row, feedback):
+        return jnp.where(feedback.decision.queried, 2 * feedback.outcome - 1, state)
 
 
 class Sticky(Adversary):

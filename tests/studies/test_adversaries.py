@@ -86,8 +86,8 @@ def test_adversary_sees_queries_no_sooner_than_it_declares():
 
 def test_forecaster_never_learns_an_outcome_that_it_did_not_query():
     class Peeker(Echo):
-        def update(self, experts, state, decision, outcome=None):
-            return state[0] + 1, state[1] + outcome
+        def observe(self, state, row, feedback):
+            return state + feedback.outcome
 
     played = jm.simulate(Peeker(), SHORT, Hider(0), games=1, key=KEY, summary=whole).summary
     assert played["outcomes"].sum() == 7

@@ -33,8 +33,8 @@ class Mine(jm.Forecaster):
     def __init__(self, rate):
         self.rate = rate
 
-    def decide(self, experts, state):
-        return super().decide(experts, state + 1)
+    def step(self, state, row):
+        return super().step(state + 1, row)
 
 settings = (make(3), Mine(0.5))
 """

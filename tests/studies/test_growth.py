@@ -55,8 +55,8 @@ def test_new_rows_join_the_folder_and_only_they_are_played(folder, played, chang
 
 
 class Calling(Echo):
-    def decide(self, experts, state):
-        return jm.Decision(sys.modules["rules_of_mine"].prediction() + self.lean * state[1])
+    def step(self, state, row):
+        return state, jm.Decision(sys.modules["rules_of_mine"].prediction() + self.lean * state)
 
 
 def test_edited_module_is_found_by_replay_before_any_game_is_added(tmp_path, monkeypatch):
@@ -93,8 +93,8 @@ def hidden_prediction():
 
 
 class Reading(Echo):
-    def decide(self, experts, state):
-        return jm.Decision(hidden_prediction())
+    def step(self, state, row):
+        return state, jm.Decision(hidden_prediction())
 
 
 def test_study_never_plays_a_program_compiled_from_older_settings(monkeypatch):

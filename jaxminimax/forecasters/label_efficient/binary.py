@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxminimax.forecasters.label_efficient.playouts import Draws, Kind, PerRound, Sizes, inverse
-from jaxminimax.kernels.blocks import matmul, take
+from jaxminimax.kernels.blocks import matmul
 from jaxminimax.kernels.reductions import clip_rounding, safe_sqrt
 from jaxminimax.kernels.sweeps import Lead, Totals, best_with, sweep_block
 from jaxminimax.losses.loss import Number, PerExpert
@@ -35,10 +35,6 @@ def _centred(advice: Float[Array, "experts block"]) -> Float[Array, "experts blo
 
 class Signs(Kind):
     """The binary game."""
-
-    def columns(self, rounds: Int[Array, " block"]) -> Float[Array, "block experts"]:
-        # Sums over experts then run down the table's own columns, and round as they did when stored labels were chosen.
-        return super().columns(rounds) if self.game.is_class else take(self.game.table, rounds).T
 
     def facts(self, columns: Float[Array, "block experts"]) -> Gains:
         advice, gains = columns.T, _centred(columns.T)

@@ -84,7 +84,7 @@ class Ranks(Kind):
 
     def charges(self, facts: Disputes, outcome: Number, weight: Number) -> PerExpert:
         losses = self.game.loss.of_experts(facts.column, outcome)
-        return jnp.where(self.game.loss.are_outcomes(outcome), weight * (losses - losses[0]), 0)
+        return weight * (losses - losses[0])
 
     def _gains(self, later: Totals, behind: PerExpert, facts: Disputes, chance: Number) -> Array:
         """a_y = q · (W(F_y/q) − W(0)). Where q is 0 it is unused, and only kept finite."""

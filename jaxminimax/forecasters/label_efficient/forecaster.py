@@ -2,30 +2,43 @@
 
 import functools
 import math
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import ClassVar
+from dataclasses import KW_ONLY, field, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
-from jaxminimax._pytrees import Result
-from jaxminimax.advisers.leaders import Tally
-from jaxminimax.engine.protocol import Decision, importance
-from jaxminimax.engine.stepwise import Move, Round, Stepwise
+from jaxminimax._pytrees import BUDGET, CHANCES, FLAG, NONNEGATIVE, Range, Result, built_in, ranged
+from jaxminimax.advisers.leader import Tally
+from jaxminimax.engine.play import play
+from jaxminimax.engine.protocol import (
+    Bound,
+    Decision,
+    Feedback,
+    Key,
+    Learner,
+    Row,
+    Weights,
+    drawn,
+    importance,
+    or_ones,
+)
+from jaxminimax.engine.stepping import Forecaster, Querying
+from jaxminimax.forecasters.guarded import Guarded
 from jaxminimax.forecasters.label_efficient.bound import Budget, is_exact, schedule_bound
-from jaxminimax.forecasters.label_efficient.buying import Buying
+from jaxminimax.forecasters.label_efficient.buying import OracleLabelEfficient
 from jaxminimax.forecasters.label_efficient.kinds import kind_of
 from jaxminimax.forecasters.label_efficient.playouts import Kind, PerRound, Sizes
 from jaxminimax.forecasters.label_efficient.queries import Buyer, Drawn, Purchases
 from jaxminimax.forecasters.label_efficient.schedule import best_rate, chances_at
+from jaxminimax.forecasters.lookahead import Sampler
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins, tracing
-from jaxminimax.kernels.reductions import Estimate
 from jaxminimax.kernels.sweeps import Totals
 from jaxminimax.values.playouts import as_playout_count, check_shared
 
@@ -51,8 +64,8 @@ class Memory(Result):
     key: PRNGKeyArray
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class LabelEfficient(Stepwise):
+@built_in
+class LabelEfficient(Querying):
     """Queries at random, so that regret plus label costs is of order (cost · T² · ln N)^(1/3) at worst.
 
     It plays the binary game, against a table or an `Oracle`, and any number of classes under `losses.ZeroOne`.
@@ -72,48 +85,37 @@ class LabelEfficient(Stepwise):
         True
     """
 
-    cost: Scalar | None = None
-    budget: int | None = None
-    playouts: int | None = None
-    adaptive: bool = True
+    cost: Scalar | None = ranged(NONNEGATIVE, default=None)
+    budget: int | None = ranged(BUDGET, default=None)
+    playouts: int | None = ranged(Range(as_playout_count), default=None)
+    adaptive: bool = ranged(FLAG, default=True)
     _: KW_ONLY
-    schedule: ArrayInput = None
+    schedule: ArrayInput = ranged(CHANCES, default=None)
     _rate: Array | None = field(default=None, init=False)
-    _under_delay: ClassVar[str] = "refuses"
-    _takes_classes: ClassVar[bool] = True
+    # The rules of the game that it is fitted to, with only the shape of the table.
+    _game: Any = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if self.cost is None and self.budget is None and self.schedule is None:
             raise ValueError("cost and budget are both missing: give one or both, such as LabelEfficient(cost=0.1).")
-        self._set(
-            cost=None if self.cost is None else checks.as_nonnegative("cost", self.cost),
-            budget=None if self.budget is None else checks.as_count("budget", self.budget, minimum=0),
-            playouts=None if self.playouts is None else as_playout_count("playouts", self.playouts),
-            adaptive=checks.as_flag("adaptive", self.adaptive),
-            schedule=None if self.schedule is None else checks.as_chances("schedule", self.schedule),
-        )
+        super().__post_init__()
 
     @property
     def _adapts(self) -> bool:
         return self.adaptive and self.cost is not None
 
-    def _for(self, game: Game) -> Stepwise:
+    def for_game(self, game: Game) -> Learner:
+        super().for_game(game)
         kind_of(game)
         if game.is_class:
             count = self.playouts or min(default_count(game.rounds), game.experts._game_playouts)
-            return Buying(self._replace(playouts=count))
-        return self
+            return OracleLabelEfficient(Sampler(count), game, self._replace(playouts=count))
+        return self._replace(_game=rules.outline(game))
 
+    @property
     def _pads(self) -> bool:
         # A schedule or a rate belongs to one table. Stored labels, which are replayed with one, then round as they did.
         return self.schedule is None and self._rate is None
-
-    def _planner(self) -> Stepwise | None:
-        # The queries do not depend on the count of playouts, so one is enough.
-        return None if self._adapts else self._replace(playouts=1)
-
-    def _is_sound(self) -> Bool[Array, ""]:
-        return super()._is_sound() & (self.schedule is None or checks.in_unit_interval(self.schedule))
 
     def _buyer(self, game: Game) -> Buyer:
         budget: Budget = self.budget
@@ -138,10 +140,10 @@ class LabelEfficient(Stepwise):
             rate = best_rate(buyer.kind, sizes, buyer.cost, buyer.budget, _sampling_key(buyer.kind, key, "schedule"))
         return rate, sizes, self._chances(rate, jnp.arange(game.rounds, dtype=jnp.int32), sizes)
 
-    def prepare(self, experts: Experts, *, key: PRNGKeyArray | None = None) -> "LabelEfficient":
+    def prepare(self, game: Experts, key: Key = None) -> "LabelEfficient":
         if self._rate is not None:
             return self
-        return self._replace(_rate=_planned(self, rules.as_game(experts), checks.as_key(key))[0])
+        return self._replace(_rate=_planned(self, rules.as_game(game), checks.as_key(key))[0])
 
     def query_schedule(self, experts: Experts, *, key: PRNGKeyArray | None = None) -> Float[Array, " rounds"]:
         """The chances q̄. No round's chance of a query exceeds its entry.
@@ -159,72 +161,101 @@ class LabelEfficient(Stepwise):
         """
         return _planned(self, rules.as_game(experts), checks.as_key(key))[1]
 
-    def _bound(self, game: Game, key: PRNGKeyArray | None, playouts: int | None) -> Estimate:
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
         count = playouts or int(np.clip(2**27 // game.rounds, 1024, 4096))
         check_shared(count, game.shape)
         (_, sizes, chances), buyer = self._plan(game, key), self._buyer(game)
         key = _sampling_key(buyer.kind, key, "bound")
-        return schedule_bound(buyer.kind, sizes, chances, buyer.cost, buyer.budget, key, count)
+        return Bound(schedule_bound(buyer.kind, sizes, chances, buyer.cost, buyer.budget, key, count))
 
-    def _start(self, game: Game, key: PRNGKeyArray | None) -> Memory:
+    def init(self, game: Game, key: PRNGKeyArray | None) -> Memory:
         key, count = checks.need_key(key, "querying at random"), self.playouts or default_count(game.rounds)
         check_shared(count, game.shape)
         rate, _, chances = self._plan(game, key)
 
-        def drawn(name: str) -> Set:
+        def opened(name: str) -> Set:
             return Set(kind_of(game).totals(chances, coins.stream(key, name), count), coins.stream(key, name))
 
-        position, choosing = Tally.opening(game), drawn("choosing") if self._adapts else None
+        position, choosing = Tally.opening(game), opened("choosing") if self._adapts else None
         purchases = Purchases(position, jnp.int32(0), jnp.int32(0))
-        return Memory(position, purchases, drawn("predicting"), choosing, rate, coins.stream(key, "queries"))
+        return Memory(position, purchases, opened("predicting"), choosing, rate, coins.stream(key, "queries"))
 
-    def _draw(self, memory: Memory, block: Round, game: Game) -> Drawn:
-        return self._drawn(memory, block.index, block.column, kind_of(game))
-
-    def _drawn(self, memory: Memory, rounds: Int[Array, " block"], columns: Array, kind: Kind) -> Drawn:
+    def draw(self, state: Memory, rows: Row) -> Drawn:
+        kind, rounds, columns = kind_of(self._game), rows.index, rows.predictions
         sizes = kind.sizes(columns)
-        chances = self._chances(memory.rate, rounds, sizes)
-        draw = functools.partial(kind.draws, rounds=rounds, chances=chances, count=memory.predicting.totals.shape[1])
-        draws = (draw(memory.predicting.key), None if memory.choosing is None else draw(memory.choosing.key))
-        return Drawn(kind.facts(columns), sizes.reach, chances, coins.words(memory.key, rounds)[:, 0], *draws)
+        chances = self._chances(state.rate, rounds, sizes)
+        draw = functools.partial(kind.draws, rounds=rounds, chances=chances, count=state.predicting.totals.shape[1])
+        draws = (draw(state.predicting.key), None if state.choosing is None else draw(state.choosing.key))
+        return Drawn(kind.facts(columns), sizes.reach, chances, coins.words(state.key, rounds)[:, 0], *draws)
 
-    def _move(self, memory: Memory, now: Round, game: Game) -> tuple[Memory, Move]:
-        buyer, drawn, choosing, halvings = self._buyer(game), now.drawn, memory.choosing, jnp.int32(0)
+    def step(self, state: Memory, row: Row) -> tuple[Memory, Decision]:
+        buyer, now, choosing, halvings = self._buyer(self._game), drawn(self, state, row), state.choosing, jnp.int32(0)
         if choosing:
-            choosing = Set(choosing.totals - buyer.kind.move(drawn.facts, drawn.choosing), choosing.key)
-            halvings = buyer.halvings(choosing.totals, memory.purchases, drawn)
-        later = memory.predicting.totals - buyer.kind.move(drawn.facts, drawn.predicting)
-        prediction = buyer.kind.prediction(later, memory.position.behind, drawn.facts, drawn.chance(halvings))
-        chance = buyer.offered(drawn.chance(halvings), memory.purchases.labels)
-        memory = replace(memory, predicting=Set(later, memory.predicting.key), choosing=choosing)
-        return memory, Move(Decision(prediction, chance, coins.succeeds(drawn.coin, chance)), halvings)
+            choosing = Set(choosing.totals - buyer.kind.move(now.facts, now.choosing), choosing.key)
+            halvings = buyer.halvings(choosing.totals, state.purchases, now)
+        later = state.predicting.totals - buyer.kind.move(now.facts, now.predicting)
+        prediction = buyer.kind.prediction(later, state.position.behind, now.facts, now.chance(halvings))
+        chance = buyer.offered(now.chance(halvings), state.purchases.labels)
+        state = replace(state, predicting=Set(later, state.predicting.key), choosing=choosing)
+        return state, Decision(prediction, chance, coins.succeeds(now.coin, chance), note=halvings)
 
-    def _learn(self, memory: Memory, now: Round, move: Move, outcome: Array, game: Game) -> Memory:
-        buyer, weight = self._buyer(game), importance(move.decision)
-        position = memory.position.after(buyer.kind.charges(now.drawn.facts, outcome, weight))
-        purchases = jax.lax.stop_gradient(buyer.learn(memory.purchases, now.drawn, outcome, weight, move.note))
-        return replace(memory, position=position, purchases=purchases)
+    def observe(self, state: Memory, row: Row, feedback: Feedback) -> Memory:
+        buyer, now, made = self._buyer(self._game), drawn(self, state, row), feedback.decision
+        position = state.position.after(buyer.kind.charges(now.facts, feedback.as_float, feedback.weight))
+        purchases = buyer.learn(state.purchases, now, feedback.as_float, feedback.weight, made.queried, made.note)
+        purchases = jax.lax.stop_gradient(purchases)
+        return replace(state, position=position, purchases=purchases)
 
-    def _play(self, memory: Memory, rounds: Array, outcomes: Array, game: Game) -> tuple[Memory, Decision]:
+    def sweep(self, state: Memory, rows: Row, outcomes: PerRound, weights: Weights = None) -> tuple[Memory, Decision]:
         """Find every query first. The position's path is then known, so all predictions can be made at once."""
-        buyer = self._buyer(game)
-        block = self._drawn(memory, rounds, buyer.kind.columns(rounds), buyer.kind)
-        choosing, purchases, chances = memory.choosing, memory.purchases, block.scheduled
+        buyer, block, weights = self._buyer(self._game), self.draw(state, rows), or_ones(weights, outcomes)
+        choosing, purchases, chances = state.choosing, state.purchases, block.scheduled
         if choosing:
-            totals, purchases, halvings = buyer.adapt(choosing.totals, purchases, block, outcomes)
+            totals, purchases, halvings = buyer.adapt(choosing.totals, purchases, block, outcomes, weights)
             choosing, chances = Set(totals, choosing.key), block.chance(halvings)
         wanted = coins.succeeds(block.coin, chances).astype(jnp.int32)
-        offered = buyer.offered(chances, memory.purchases.labels + jnp.cumsum(wanted) - wanted)
+        offered = buyer.offered(chances, state.purchases.labels + jnp.cumsum(wanted) - wanted)
         queries = Decision(chances, offered, coins.succeeds(block.coin, offered))
         seen = jnp.where(queries.queried, outcomes, 0)
-        charges = jax.vmap(buyer.kind.charges)(block.facts, seen, importance(queries))
+        charges = jax.vmap(buyer.kind.charges)(block.facts, seen, weights * importance(queries))
         totals, predictions = buyer.kind.predictions(
-            memory.predicting.totals, memory.position.behind, block.facts, block.predicting, chances, charges
+            state.predicting.totals, state.position.behind, block.facts, block.predicting, chances, charges
         )
-        position = memory.position.after(charges.sum(axis=0))
-        purchases = purchases._replace(labels=memory.purchases.labels + queries.queried.sum(dtype=jnp.int32))
-        memory = Memory(position, purchases, Set(totals, memory.predicting.key), choosing, memory.rate, memory.key)
-        return memory, replace(queries, prediction=predictions)
+        position = state.position.after(charges.sum(axis=0))
+        purchases = purchases._replace(labels=state.purchases.labels + queries.queried.sum(dtype=jnp.int32))
+        state = Memory(position, purchases, Set(totals, state.predicting.key), choosing, state.rate, state.key)
+        return state, replace(queries, prediction=predictions)
+
+
+def rows_to_label(forecaster: Forecaster, experts: Experts, *, key: PRNGKeyArray) -> Int[np.ndarray, " labels"]:
+    """List the rounds, in order, that `play` will query with this key, whatever the outcomes.
+
+    Their number varies, so this call does not work under `jit`.
+
+    Args:
+        forecaster: a `LabelEfficient` that does not adapt, such as one with only a budget, guarded or not.
+        experts: (N, T) predictions in [0, 1], or a `Game`.
+        key: the key that `play` will get.
+
+    Returns:
+        The rounds' indices, as a NumPy array.
+
+    Example:
+        >>> experts = np.random.default_rng(0).random((3, 100))
+        >>> len(jm.rows_to_label(jm.LabelEfficient(budget=20), experts, key=jax.random.key(0))) <= 20
+        True
+    """
+    planner = forecaster
+    while isinstance(planner, Guarded):
+        planner = planner.forecaster
+    if not isinstance(planner, LabelEfficient) or planner._adapts:
+        raise ValueError(
+            f"forecaster {forecaster!r} does not plan its queries: "
+            "pass LabelEfficient(budget=…), or with a cost add adaptive=False."
+        )
+    # The queries do not depend on the count of playouts, so one is enough.
+    game, planner = rules.as_game(experts), planner._replace(playouts=1)
+    return np.flatnonzero(play(planner, game, np.zeros(game.rounds, game.dtype), key=key).queried)
 
 
 @jax.jit

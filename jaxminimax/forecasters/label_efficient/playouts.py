@@ -85,7 +85,7 @@ class Kind:
         return self.unit(facts, draws.words) * draws.weights[None]
 
     def charges(self, facts: Facts, outcome: Number, weight: Number) -> PerExpert:
-        """The experts' weighted losses, up to a constant. The outcome of a query that got no answer charges nothing."""
+        """The experts' weighted losses, up to a constant."""
         raise NotImplementedError
 
     def prediction(self, later: Totals, behind: PerExpert, facts: Facts, chance: Number) -> Prediction:

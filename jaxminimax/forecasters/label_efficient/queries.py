@@ -6,9 +6,9 @@ from typing import NamedTuple, cast
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Int, UInt32
 
-from jaxminimax.advisers.leaders import Tally
+from jaxminimax.advisers.leader import Tally
 from jaxminimax.forecasters.label_efficient.bound import Budget
 from jaxminimax.forecasters.label_efficient.playouts import Draws, Facts, Kind, PerRound, inverse
 from jaxminimax.kernels import coins
@@ -75,24 +75,27 @@ class Buyer:
         trusted = is_trusted(later.shape[1], cost, drawn.scheduled, drawn.reach)
         return least_of_convex(objective, fractions * cost, past.halvings, trusted, later.size)
 
-    def learn(self, past: Purchases, drawn: Drawn, outcome: Number, weight: Number, halvings: Array) -> Purchases:
+    def learn(
+        self, past: Purchases, drawn: Drawn, outcome: Number, weight: Number, queried: Array, halvings: Array
+    ) -> Purchases:
         """The purchases after a round whose label has this weight: 1/q, or 0 if it was not bought."""
         position = past.position.after(self.kind.charges(drawn.facts, outcome, weight))
-        return Purchases(position, past.labels + (weight > 0).astype(jnp.int32), halvings)
+        return Purchases(position, past.labels + queried.astype(jnp.int32), halvings)
 
     def adapt(
-        self, totals: Totals, past: Purchases, block: Drawn, outcomes: Float[Array, " block"]
+        self, totals: Totals, past: Purchases, block: Drawn, outcomes: PerRound, weights: PerRound
     ) -> tuple[Totals, Purchases, Int[Array, " block"]]:
         """The totals and the purchases after a block, and each round's halvings. None of them has a gradient."""
 
-        def decide(later: Totals, past: Purchases, now: tuple[Drawn, Number]) -> tuple[Array, Bool[Array, ""]]:
+        def decide(later: Totals, past: Purchases, now: tuple[Drawn, Number, Number]) -> tuple[Array, Bool[Array, ""]]:
             halvings = self.halvings(later, past, now[0])
             return halvings, coins.succeeds(now[0].coin, self.offered(now[0].chance(halvings), past.labels))
 
-        def learn(past: Purchases, now: tuple[Drawn, Number], halvings: Array, queried: Array) -> Purchases:
-            return self.learn(past, *now, jnp.where(queried, inverse(now[0].chance(halvings)), 0), halvings)
+        def learn(past: Purchases, now: tuple[Drawn, Number, Number], halvings: Array, queried: Array) -> Purchases:
+            weight = jnp.where(queried, now[2] * inverse(now[0].chance(halvings)), 0)
+            return self.learn(past, now[0], now[1], weight, queried, halvings)
 
-        def move(now: tuple[Drawn, Number]) -> Totals:
+        def move(now: tuple[Drawn, Number, Number]) -> Totals:
             return self.kind.move(now[0].facts, cast(Draws, now[0].choosing))
 
-        return scan_events(move, decide, learn, totals, past, (block, outcomes))
+        return scan_events(move, decide, learn, totals, past, (block, outcomes, weights))

@@ -8,26 +8,24 @@ import copy
 import dataclasses
 import math
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 import jaxminimax as jm
 from jaxminimax.engine.delay import bind
 from jaxminimax.engine.play import play_block, score
-from jaxminimax.engine.protocol import Learner, first_state
+from jaxminimax.engine.protocol import first_state, rows_at
 from jaxminimax.forecasters.guarded import DEFAULT_SHARE
-from jaxminimax.game.rules import Experts, as_game
+from jaxminimax.game.rules import as_game
 from jaxminimax.tables import Table, kinds
 from jaxminimax.tables.stamps import Terms
 
 # An answer costs one block, which is played again.
 BLOCK_SIZES = (*range(256, 15, -1), *range(257, 1025))
-_SKIPPED = -1.0
-
-_first_state = jax.jit(first_state)
 
 
 class Wanted(NamedTuple):
@@ -41,42 +39,38 @@ class Wanted(NamedTuple):
 class Bought(NamedTuple):
     """A finished game. `unanswered` are the rounds that were queried in vain, and `bound` includes their `price`."""
 
-    record: jm.Record
+    decisions: jm.Decision
     standings: jm.Standings
     bound: jm.Estimate
     unanswered: Int[np.ndarray, " unanswered"]
     price: float
 
 
-def _label_efficient(experts: Experts, terms: Terms) -> jm.LabelEfficient:
-    """The forecaster that buys on these terms, with its schedule found."""
-    return jm.LabelEfficient(terms.cost, terms.budget).prepare(experts, key=jax.random.key(terms.seed))
+def _prepared(table: Table, terms: Terms) -> tuple[jm.LabelEfficient, jm.Game, Array]:
+    """Return the forecaster with its schedule found, the game and the key.
 
-
-def _experts(table: Table) -> Experts:
-    """The game among the classes that the experts name, so that an answer with another class changes no query.
-
-    On such a round we and every expert are wrong. It adds no regret, and is played as one without an answer.
+    The game has only the classes that the experts name, so that an answer with another class changes no query. On
+    such a round we and every expert are wrong. It adds no regret, and is played as one without an answer.
     """
-    if not kinds.has_classes(table):
-        return as_game(table.experts).experts
-    count = max(kinds.named_classes(table), 2)
-    return jm.Game(kinds.with_classes(table.experts, count), jm.losses.ZeroOne(count))
+    count, key = max(kinds.named_classes(table), 2), jax.random.key(terms.seed)
+    experts = kinds.with_classes(table.experts, count)
+    game = jm.Game(experts, jm.losses.ZeroOne(count)) if kinds.has_classes(table) else as_game(experts)
+    return jm.LabelEfficient(terms.cost, terms.budget).prepare(game, key), game, key
 
 
 def guarded_bound(bound: jm.Estimate) -> jm.Estimate:
-    """What the guard's default slack makes of a bound."""
+    """Add the guard's default slack to a bound."""
     return jm.Estimate(*((1 + DEFAULT_SHARE) * np.asarray(part) for part in bound))
 
 
 def planned_rows(table: Table, terms: Terms) -> Int[np.ndarray, " labels"]:
-    """The rounds that a budget buys, whatever their outcomes."""
-    experts = _experts(table)
-    return jm.rows_to_label(_label_efficient(experts, terms), experts, key=jax.random.key(terms.seed))
+    """List the rounds that a budget buys, whatever their outcomes."""
+    forecaster, game, key = _prepared(table, terms)
+    return jm.rows_to_label(forecaster, game, key=key)
 
 
 def unspent(table: Table, terms: Terms, labels: int) -> list[str]:
-    """Sentences on why there are no labels, or fewer than the budget, and how to get more."""
+    """Say why there are no labels, or fewer than the budget, and how to get more."""
     budget, disputed = terms.budget, int(np.count_nonzero(kinds.are_disputed(table)))
     if budget == 0 or (labels >= budget if budget is not None else labels):
         return []
@@ -99,17 +93,16 @@ def unspent(table: Table, terms: Terms, labels: int) -> list[str]:
 
 
 class Buyer:
-    """`Guarded(LabelEfficient)` part of the way through a table."""
+    """`Guarded(LabelEfficient)` part of the way through a table. It keeps the blocks that wait for no label."""
 
     def __init__(self, table: Table, terms: Terms, advice: jm.Adviser | None = None) -> None:
-        self.terms, self.experts = terms, _experts(table)
-        inner, key = _label_efficient(self.experts, terms), jax.random.key(terms.seed)
-        bound = jm.regret_bound(inner, self.experts, key=key)
-        self._bound, self._game = guarded_bound(bound), as_game(self.experts)
-        self._learner = bind(jm.Guarded(inner, DEFAULT_SHARE * max(float(bound.mean), 0), advice), self._game)
-        self._first = _first_state(self._learner, self._game, key)
-        self._state, self._played = self._first, np.zeros(0)
+        self.terms, (inner, self._game, key) = terms, _prepared(table, terms)
+        self._bound = jm.regret_bound(inner, self._game, key=key)
+        self._learner = bind(jm.Guarded(inner, DEFAULT_SHARE * max(float(self._bound.mean), 0), advice), self._game)
+        self._first = self._state = _first_state(self._learner, self._game, key)
         self._blocks: tuple[jm.Decision, ...] = ()
+        # The rounds of those blocks that were queried, and the outcomes that they had.
+        self._used, self._outcomes = np.zeros(0, int), table.outcomes
         # A last block of another size is a second program to compile.
         self._size = next((size for size in BLOCK_SIZES if len(table.ids) % size == 0), BLOCK_SIZES[0])
 
@@ -117,64 +110,50 @@ class Buyer:
         self, outcomes: Float[np.ndarray, " rounds"], skipped: Collection[int], show: Callable[[str], None]
     ) -> Wanted | None:
         """Play on to the first query that is neither answered nor skipped, or return None at the end of the game."""
-        told = np.where(outcomes >= (self._game.loss.outcome_count or 0), _SKIPPED, outcomes)
-        told[list(skipped)] = _SKIPPED
-        seen = np.flatnonzero(~np.isnan(self._played))
-        if (told[seen] != self._played[seen]).any():  # an answer was undone or corrected
-            self._state, self._played, self._blocks = self._first, np.zeros(0), ()
-        for first in range(len(self._played), len(told), self._size):
-            show(f"Playing round {first + 1:,} of {len(told):,}")
-            block = told[first : first + self._size]
+        game, used, is_open = self._game, self._used, np.isnan(outcomes)
+        is_open[list(skipped)] = False
+        if is_open[used].any() or not np.array_equal(outcomes[used], self._outcomes[used], equal_nan=True):
+            self._state, self._blocks, self._used = self._first, (), used[:0]  # an answer was undone or corrected
+        self._outcomes, known = outcomes, np.stack([np.nan_to_num(outcomes), game.loss.are_outcomes(outcomes)])
+        for first in range(self._size * len(self._blocks), game.rounds, self._size):
+            show(f"Playing round {first + 1:,} of {game.rounds:,}")
+            rounds = np.arange(first, min(first + self._size, game.rounds), dtype=np.int32)
             # No decision depends on its own or a later outcome, so all are right up to the first label that is missing.
-            finite = np.nan_to_num(block).astype(self._game.dtype)
-            state, decisions = _play_block(self._learner, self._game, self._state, np.int32(first), finite)
-            decisions = jax.device_get(decisions)
-            if (wanted := decisions.queried & np.isnan(block)).any():
+            state, made = _play_block(self._learner, game, self._state, rounds, *known[:, rounds].astype(game.dtype))
+            made = dataclasses.replace(jax.device_get(made), weights=None)
+            if (wanted := made.queried & is_open[rounds]).any():
                 at = int(wanted.argmax())
-                weight = 1 / float(decisions.query_probability[at])
-                gap = _worst_gap(self._game, first + at, decisions.prediction[at])
-                return Wanted(first + at, weight, weight * float(gap))
-            self._state, self._blocks = state, (*self._blocks, decisions)
-            self._played = np.append(self._played, np.where(decisions.queried, block, np.nan))
+                weight, gap = 1 / float(made.query_probability[at]), _at_worst(game, first + at, made.prediction[at], 0)
+                return Wanted(first + at, weight, weight * float(gap[0]))
+            self._state, self._blocks = state, (*self._blocks, made)
+            self._used = np.append(self._used, rounds[made.queried])
         return None
 
     def finish(self, table: Table, show: Callable[[str], None] = lambda _: None) -> Bought:
-        """The whole game, in which every query without an answer is skipped. This buyer stays where it is."""
+        """Play the whole game, in which every query without an answer is skipped. This buyer stays where it is."""
         blank, ahead = np.isnan(table.outcomes), copy.copy(self)
         ahead.next_wanted(table.outcomes, np.flatnonzero(blank), show)
-        decisions = jax.tree.map(lambda *parts: np.concatenate(parts), *ahead._blocks)
-        game, predictions = self._game, decisions.prediction
-        if not game.is_binary:
-            game = as_game(table.game)
-            predictions = kinds.with_classes(predictions[None], len(table.class_names))[0]
-        answered = jm.Decision(predictions, decisions.query_probability, decisions.queried & ~blank)
-        record = score(game, answered, table.outcomes.astype(game.dtype))[0]
-        standings, price = jm.standings(game, record, table.outcomes), 0.0
-        if len(rows := np.flatnonzero(decisions.queried & blank)):
-            # A row that is drawn with chance q stands for 1/q rows, and whoever skips it may skip all those too.
-            weights = 1 / decisions.query_probability[rows].astype(float)
-            gaps, distances = jax.device_get(_at_worst(self._game, rows, decisions.prediction[rows], standings.best))
-            price, unseen = float(weights @ gaps), standings.unseen + weights @ distances
-            running = standings.in_the_running | (standings.behind <= 2 * standings.stderr + unseen)
-            standings = dataclasses.replace(standings, unseen=unseen, in_the_running=running)
-        return Bought(record, standings, jm.Estimate(self._bound.mean + price, self._bound.stderr), rows, price)
+        made = jax.tree.map(lambda *parts: np.concatenate(parts), *ahead._blocks)
+        game = self._game if self._game.is_binary else as_game(table.game)
+        answered = jax.tree.map(lambda part: kinds.with_classes(part[None], len(table.class_names))[0], made)
+        answered = dataclasses.replace(answered, queried=made.queried & ~blank)
+        standings = jm.standings(game, score(game, answered, table.outcomes.astype(game.dtype))[0], table.outcomes)
+        # A row that is drawn with chance q stands for 1/q rows, and whoever skips it may skip all those too.
+        rows, price, unseen = np.flatnonzero(made.queried & blank), 0.0, np.asarray(standings.unseen)
+        for row in rows.tolist():
+            gap, distances = jax.device_get(_at_worst(self._game, row, made.prediction[row], int(standings.best)))
+            price, unseen = price + gap / made.query_probability[row], unseen + distances / made.query_probability[row]
+        running = standings.in_the_running | (standings.behind <= 2 * standings.stderr + unseen)
+        standings = dataclasses.replace(standings, unseen=unseen, in_the_running=running)
+        mean, stderr = guarded_bound(self._bound)
+        return Bought(answered, standings, jm.Estimate(mean + price, stderr), rows, float(price))
+
+
+_first_state, _play_block = jax.jit(first_state), jax.jit(play_block)
 
 
 @jax.jit
-def _worst_gap(game: jm.Game, row: Int[Array, ""], prediction: Array) -> Float[Array, ""]:
-    """The most that a round can add to the regret."""
-    return game.loss.worst_regrets(prediction, game.table[:, row]).max()
-
-
-@jax.jit
-def _at_worst(game: jm.Game, rows: Array, predictions: Array, best: Array) -> tuple[Array, Array]:
-    """Each row's worst gap, and the most that it can change each expert's loss against that of `best`."""
-    gaps = jax.vmap(_worst_gap, (None, 0, 0))(game, rows, predictions)
-    return gaps, jax.vmap(game.loss.distances, (1, None))(game.table[:, rows], best)
-
-
-@jax.jit
-def _play_block(learner: Learner, game: jm.Game, state: Any, first: Array, told: Array) -> tuple[Any, jm.Decision]:
-    rounds = first + np.arange(len(told), dtype=np.int32)
-    state, made = play_block(learner, game, state, rounds, told, (told != _SKIPPED).astype(told.dtype))
-    return state, dataclasses.replace(made, weights=None)
+def _at_worst(game: jm.Game, row: int, prediction: Array, best: int) -> tuple[Array, Array]:
+    """Return the most that a round can add to the regret, and to each expert's loss against that of `best`."""
+    column = rows_at(game, jnp.int32(row)).predictions
+    return game.loss.worst_regrets(prediction, column).max(), game.loss.distances(column, jnp.int32(best))

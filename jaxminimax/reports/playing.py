@@ -136,8 +136,8 @@ def finish_buying(known: Answered, buyer: Buyer, mode: Mode, show: Callable[[str
         }
     with side_by_side() as start:
         field, promised = Field(start, table, game, rivals, key), started(start, game, key)
-        record, standings, bound, rows, price = buyer.finish(table, show)
-        results = field.beside(jm.Decision(record.predictions, record.query_probabilities, record.queried))
+        decisions, standings, bound, rows, price = buyer.finish(table, show)
+        results = field.beside(decisions)
         value = promised().value
     blank = rows.tolist()
     played = Played(table, terms, mode, "Guarded label-efficient", results, value, bound, hidden=True)

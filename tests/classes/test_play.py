@@ -11,7 +11,7 @@ import scipy.stats
 
 import jaxminimax as jm
 from jaxminimax.classes import switching
-from jaxminimax.forecasters.label_efficient.kinds import kind_of
+from jaxminimax.forecasters.label_efficient.playouts import query_playouts
 from tests import slow
 from tests.classes.listings import Rows, listed
 
@@ -114,7 +114,7 @@ def test_the_label_buyers_bound_and_its_slopes_are_the_tables():
         (expected_best(table, SCHEDULE + step) - expected_best(table, SCHEDULE - step)) / 2e-3
         for step in 1e-3 * np.eye(6)
     ]
-    sample = jax.jit(jax.vmap(lambda key: kind_of(jm.Game(members)).slopes(jnp.asarray(SCHEDULE), key)))
+    sample = jax.jit(jax.vmap(lambda key: query_playouts(jm.Game(members)).slopes(jnp.asarray(SCHEDULE), key)))
     np.testing.assert_allclose(sample(jax.random.split(KEY, 100)).mean(axis=0), slopes, atol=0.02)
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxminimax as jm
 from jaxminimax import baselines
-from jaxminimax.forecasters.label_efficient import bound, playouts
+from jaxminimax.forecasters.label_efficient import playouts, schedule
 from jaxminimax.kernels import coins, devices
 from tests import slow
 
@@ -218,4 +218,4 @@ def test_no_budget_predicts_the_midrange_and_a_full_one_is_minimax():
 def test_the_overrun_term_covers_the_exact_chance_of_running_out(budget):
     spread, chances = slow.table(2, 30)
     exact = sum(spread[t] * scipy.stats.poisson_binom(chances[:t]).sf(budget) for t in range(1, 30))
-    assert exact - 1e-5 <= jax.jit(bound.overrun, static_argnums=2)(spread, chances, budget) <= 2 * exact + 1e-5
+    assert exact - 1e-5 <= jax.jit(schedule.overrun, static_argnums=2)(spread, chances, budget) <= 2 * exact + 1e-5

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxminimax as jm
-from jaxminimax.forecasters.label_efficient import bound
-from jaxminimax.forecasters.label_efficient.kinds import kind_of
+from jaxminimax.forecasters.label_efficient import schedule
+from jaxminimax.forecasters.label_efficient.playouts import query_playouts
 from jaxminimax.kernels import coins, devices
 from tests import slow
 
@@ -53,7 +53,7 @@ def test_a_short_games_bound_is_the_enumerated_one(case):
 def test_predictions_and_chances_match_the_formulas(name):
     game, table, cost, count = four_classes(TABLES[name]), as_chances(TABLES[name]), 0.1, 32
     record = jm.play(jm.LabelEfficient(cost, playouts=count, schedule=SCHEDULE), game, OUTCOMES, key=KEY)
-    kind, named = kind_of(game), table.max(0) > 0
+    kind, named = query_playouts(game), table.max(0) > 0
     sizes = jax.jit(kind.all_sizes)()
     chances = np.where(sizes.deviation > 0, SCHEDULE, 0).astype(np.float32)
 
@@ -113,10 +113,10 @@ def test_the_bound_holds_on_every_short_sequence_with_a_blind_round_and_a_budget
 
 
 def test_the_sampled_bound_and_its_gradient_in_the_schedule_are_the_enumerated_ones():
-    kind, chances = kind_of(four_classes(TABLES["chances"][:, :3])), jnp.array([0.3, 0.6, 0.8])
+    kind, chances = query_playouts(four_classes(TABLES["chances"][:, :3])), jnp.array([0.3, 0.6, 0.8])
 
     def limit(chances, key):
-        return bound.schedule_bound(kind, kind.all_sizes(), chances, 0.1, None, key, 512).mean
+        return schedule.schedule_bound(kind, kind.all_sizes(), chances, 0.1, None, key, 512).mean
 
     sampled = jax.jit(jax.vmap(jax.value_and_grad(limit), (None, 0)))(chances, jax.random.split(KEY, 200))
     for found, expected in zip(sampled, jax.jit(jax.value_and_grad(limit))(chances, None), strict=True):
@@ -136,14 +136,14 @@ def test_the_search_finds_a_near_best_rate():
 def test_two_classes_have_the_binary_games_sizes():
     table = slow.table(4, 5)
     pairs = jm.Game(np.stack([1 - table, table], axis=2), jm.losses.ZeroOne(2))
-    found, expected = (jax.jit(kind_of(game).all_sizes)() for game in (pairs, jm.Game(table)))
+    found, expected = (jax.jit(query_playouts(game).all_sizes)() for game in (pairs, jm.Game(table)))
     assert_allclose(np.array(found)[:3], np.array(expected)[:3], rtol=1e-5)
     assert_allclose(found.blind, np.ptp(table, axis=0) / 2, atol=1e-6)
 
 
 def test_a_query_that_gets_no_answer_teaches_nothing():
     for game, blank in ((four_classes(TABLES["labels"]), -1.0), (jm.Game(slow.table(3, 2)), 0.5)):
-        kind = kind_of(game)
+        kind = query_playouts(game)
         facts = jax.tree.map(lambda leaf: leaf[0], kind.facts(game.experts.T[:1]))
         assert not kind.charges(facts, jnp.float32(blank), 2.0).any()
         assert kind.charges(facts, jnp.float32(1), 2.0).any()

@@ -8,12 +8,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
-from jaxminimax._pytrees import BUDGET, CHANCES, FLAG, NONNEGATIVE, Range, Result, built_in, ranged
+from jaxminimax._pytrees import BUDGET, CHANCES, FLAG, NONNEGATIVE, Range, Result, built_in, ranged, settings
 from jaxminimax.advisers.leader import Tally
+from jaxminimax.classes.oracle import Draws, Rounds
 from jaxminimax.engine.play import play
 from jaxminimax.engine.protocol import (
     Bound,
@@ -29,28 +31,25 @@ from jaxminimax.engine.protocol import (
 )
 from jaxminimax.engine.stepping import Forecaster, Querying
 from jaxminimax.forecasters.guarded import Guarded
-from jaxminimax.forecasters.label_efficient.bound import Budget, is_exact, schedule_bound
-from jaxminimax.forecasters.label_efficient.buying import OracleLabelEfficient
-from jaxminimax.forecasters.label_efficient.kinds import kind_of
-from jaxminimax.forecasters.label_efficient.playouts import Kind, PerRound, Sizes
-from jaxminimax.forecasters.label_efficient.queries import Buyer, Drawn, Purchases
-from jaxminimax.forecasters.label_efficient.schedule import best_rate, chances_at
-from jaxminimax.forecasters.lookahead import Sampler
+from jaxminimax.forecasters.label_efficient.playouts import QueryPlayouts, Sizes, inverse, query_playouts
+from jaxminimax.forecasters.label_efficient.sampled_choice import FRACTIONS, Drawn, Purchases, SampledChoice, is_trusted
+from jaxminimax.forecasters.label_efficient.schedule import Budget, best_rate, chances_at, is_exact, schedule_bound
+from jaxminimax.forecasters.lookahead import OracleMinimax, OracleState, Sampler, oracle_weight
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels import coins, tracing
+from jaxminimax.kernels import PerRound, coins, tracing
 from jaxminimax.kernels.sweeps import Totals
 from jaxminimax.values.playouts import as_playout_count, check_shared
 
 
-class Set(Result):
+class PlayoutSet(Result):
     """A set of playouts: its totals over the rounds to come, and its key."""
 
     totals: Totals
     key: PRNGKeyArray
 
 
-class Memory(Result):
+class PlayoutState(Result):
     """If q adapts, the playouts that choose it are not those that predict, which keeps a prediction unbiased.
 
     `position.behind` is −r. `purchases` holds the same without a gradient, summed label by label.
@@ -58,8 +57,8 @@ class Memory(Result):
 
     position: Tally
     purchases: Purchases
-    predicting: Set
-    choosing: Set | None
+    predicting: PlayoutSet
+    choosing: PlayoutSet | None
     rate: Float[Array, ""] | None
     key: PRNGKeyArray
 
@@ -106,7 +105,7 @@ class LabelEfficient(Querying):
 
     def for_game(self, game: Game) -> Learner:
         super().for_game(game)
-        kind_of(game)
+        query_playouts(game)
         if game.is_class:
             count = self.playouts or min(default_count(game.rounds), game.experts._game_playouts)
             return OracleLabelEfficient(Sampler(count), game, self._replace(playouts=count))
@@ -117,11 +116,11 @@ class LabelEfficient(Querying):
         # A schedule or a rate belongs to one table. Stored labels, which are replayed with one, then round as they did.
         return self.schedule is None and self._rate is None
 
-    def _buyer(self, game: Game) -> Buyer:
+    def _buyer(self, game: Game) -> SampledChoice:
         budget: Budget = self.budget
         if budget is not None:
             budget = min(budget, 2**31 - 1) if isinstance(budget, int) else jnp.asarray(budget, game.dtype)
-        return Buyer(kind_of(game), jnp.asarray(self.label_cost, game.dtype), budget)
+        return SampledChoice(query_playouts(game), jnp.asarray(self.label_cost, game.dtype), budget)
 
     def _chances(self, rate: Array | None, rounds: Int[Array, " block"], sizes: Sizes) -> PerRound:
         if rate is not None:
@@ -168,51 +167,55 @@ class LabelEfficient(Querying):
         key = _sampling_key(buyer.kind, key, "bound")
         return Bound(schedule_bound(buyer.kind, sizes, chances, buyer.cost, buyer.budget, key, count))
 
-    def init(self, game: Game, key: PRNGKeyArray | None) -> Memory:
+    def init(self, game: Game, key: PRNGKeyArray | None) -> PlayoutState:
         key, count = checks.need_key(key, "querying at random"), self.playouts or default_count(game.rounds)
         check_shared(count, game.shape)
         rate, _, chances = self._plan(game, key)
 
-        def opened(name: str) -> Set:
-            return Set(kind_of(game).totals(chances, coins.stream(key, name), count), coins.stream(key, name))
+        def opened(name: str) -> PlayoutSet:
+            return PlayoutSet(
+                query_playouts(game).totals(chances, coins.stream(key, name), count), coins.stream(key, name)
+            )
 
         position, choosing = Tally.opening(game), opened("choosing") if self._adapts else None
         purchases = Purchases(position, jnp.int32(0), jnp.int32(0))
-        return Memory(position, purchases, opened("predicting"), choosing, rate, coins.stream(key, "queries"))
+        return PlayoutState(position, purchases, opened("predicting"), choosing, rate, coins.stream(key, "queries"))
 
-    def draw(self, state: Memory, rows: Row) -> Drawn:
-        kind, rounds, columns = kind_of(self._game), rows.index, rows.predictions
+    def draw(self, state: PlayoutState, rows: Row) -> Drawn:
+        kind, rounds, columns = query_playouts(self._game), rows.index, rows.predictions
         sizes = kind.sizes(columns)
         chances = self._chances(state.rate, rounds, sizes)
         draw = functools.partial(kind.draws, rounds=rounds, chances=chances, count=state.predicting.totals.shape[1])
         draws = (draw(state.predicting.key), None if state.choosing is None else draw(state.choosing.key))
         return Drawn(kind.facts(columns), sizes.reach, chances, coins.words(state.key, rounds)[:, 0], *draws)
 
-    def step(self, state: Memory, row: Row) -> tuple[Memory, Decision]:
+    def step(self, state: PlayoutState, row: Row) -> tuple[PlayoutState, Decision]:
         buyer, now, choosing, halvings = self._buyer(self._game), drawn(self, state, row), state.choosing, jnp.int32(0)
         if choosing:
-            choosing = Set(choosing.totals - buyer.kind.move(now.facts, now.choosing), choosing.key)
+            choosing = PlayoutSet(choosing.totals - buyer.kind.move(now.facts, now.choosing), choosing.key)
             halvings = buyer.halvings(choosing.totals, state.purchases, now)
         later = state.predicting.totals - buyer.kind.move(now.facts, now.predicting)
         prediction = buyer.kind.prediction(later, state.position.behind, now.facts, now.chance(halvings))
         chance = buyer.offered(now.chance(halvings), state.purchases.labels)
-        state = replace(state, predicting=Set(later, state.predicting.key), choosing=choosing)
+        state = replace(state, predicting=PlayoutSet(later, state.predicting.key), choosing=choosing)
         return state, Decision(prediction, chance, coins.succeeds(now.coin, chance), note=halvings)
 
-    def observe(self, state: Memory, row: Row, feedback: Feedback) -> Memory:
+    def observe(self, state: PlayoutState, row: Row, feedback: Feedback) -> PlayoutState:
         buyer, now, made = self._buyer(self._game), drawn(self, state, row), feedback.decision
         position = state.position.after(buyer.kind.charges(now.facts, feedback.as_float, feedback.weight))
         purchases = buyer.learn(state.purchases, now, feedback.as_float, feedback.weight, made.queried, made.note)
         purchases = jax.lax.stop_gradient(purchases)
         return replace(state, position=position, purchases=purchases)
 
-    def sweep(self, state: Memory, rows: Row, outcomes: PerRound, weights: Weights = None) -> tuple[Memory, Decision]:
+    def sweep(
+        self, state: PlayoutState, rows: Row, outcomes: PerRound, weights: Weights = None
+    ) -> tuple[PlayoutState, Decision]:
         """Find every query first. The position's path is then known, so all predictions can be made at once."""
         buyer, block, weights = self._buyer(self._game), self.draw(state, rows), or_ones(weights, outcomes)
         choosing, purchases, chances = state.choosing, state.purchases, block.scheduled
         if choosing:
             totals, purchases, halvings = buyer.adapt(choosing.totals, purchases, block, outcomes, weights)
-            choosing, chances = Set(totals, choosing.key), block.chance(halvings)
+            choosing, chances = PlayoutSet(totals, choosing.key), block.chance(halvings)
         wanted = coins.succeeds(block.coin, chances).astype(jnp.int32)
         offered = buyer.offered(chances, state.purchases.labels + jnp.cumsum(wanted) - wanted)
         queries = Decision(chances, offered, coins.succeeds(block.coin, offered))
@@ -223,7 +226,9 @@ class LabelEfficient(Querying):
         )
         position = state.position.after(charges.sum(axis=0))
         purchases = purchases._replace(labels=state.purchases.labels + queries.queried.sum(dtype=jnp.int32))
-        state = Memory(position, purchases, Set(totals, state.predicting.key), choosing, state.rate, state.key)
+        state = PlayoutState(
+            position, purchases, PlayoutSet(totals, state.predicting.key), choosing, state.rate, state.key
+        )
         return state, replace(queries, prediction=predictions)
 
 
@@ -270,5 +275,88 @@ def default_count(rounds: int) -> int:
     return max(128, 2 ** math.ceil(math.log2(8 * math.cbrt(rounds))))
 
 
-def _sampling_key(kind: Kind, key: PRNGKeyArray | None, purpose: str) -> PRNGKeyArray | None:
+def _sampling_key(kind: QueryPlayouts, key: PRNGKeyArray | None, purpose: str) -> PRNGKeyArray | None:
     return None if is_exact(kind) else coins.stream(checks.need_key(key, f"sampling the {purpose}"), purpose)
+
+
+class OraclePlan(Result):
+    """q̄, the count of labels so far, and if q adapts, a second walk whose playouts choose it and predict nothing."""
+
+    chances: Float[Array, " rounds"]
+    labels: Int[Array, ""]
+    choosing: Any
+
+
+@settings
+class OracleLabelEfficient(OracleMinimax):
+    """The rule of `Minimax` against a class, with chances of a query below 1. `rule` is a `LabelEfficient`."""
+
+    rule: Any
+    _redraws = False
+
+    @property
+    def _plans_queries(self) -> bool:
+        return not self.rule._adapts
+
+    def prepare(self, game: Game, key: Key) -> Learner:
+        return self._replace(rule=self.rule.prepare(game, key))
+
+    def _future(self, state: OracleState, name: str = "predicting") -> Draws:
+        assert state.key is not None
+        return oracle_draws(coins.stream(state.key, name), state.plan.chances, self.rule.playouts)
+
+    def init(self, game: Game, key: PRNGKeyArray | None) -> OracleState:
+        key = checks.need_key(key, "querying at random")
+        state = OracleState(None, key, OraclePlan(self.rule._plan(game, key)[2], jnp.int32(0), None))
+        choosing = game.experts._open(self._future(state, "choosing")) if self.rule._adapts else None
+        plan = replace(state.plan, choosing=lax.stop_gradient(choosing))
+        return OracleState(game.experts._open(self._future(state)), key, plan)
+
+    def _adapted(self, state: OracleState, row: Row) -> tuple[Any, Float[Array, ""]]:
+        """The second walk, and the share of q̄ with the least J(q) = q · cost + q/2 · (W(1/q) + W(−1/q) − 2 W(0))."""
+        state, experts, cost = lax.stop_gradient(
+            (state, self.game.experts, jnp.asarray(self.rule.label_cost, row.dtype))
+        )
+        future, scheduled = self._future(state, "choosing"), state.plan.chances[row.index]
+        fractions = jnp.asarray(FRACTIONS, row.dtype)
+        reach = inverse(scheduled * fractions)
+        jumps = jnp.concatenate([jnp.zeros_like(reach[:1]), reach, -reach])
+        walk, heights = experts._probe(state.plan.choosing, row.index, future.at(row.index[None])[0], jumps, future)
+        risks = (heights[1:] - heights[:1]).mean(axis=1).reshape(2, -1).mean(axis=0)
+        trusted = is_trusted(future.count, cost, scheduled, jnp.ptp(row.predictions) / 2)
+        return walk, jnp.where(trusted, fractions[jnp.argmin(fractions * (cost + risks))], 1)
+
+    def _queries(self, state: OracleState, rounds: Rounds, share: Any = 1) -> tuple[Array, Decision]:
+        assert state.key is not None
+        chances, coin = (
+            share * state.plan.chances[rounds],
+            coins.words(coins.stream(state.key, "queries"), rounds)[:, 0],
+        )
+        wanted = coins.succeeds(coin, chances).astype(jnp.int32)
+        offered = self.rule._buyer(self.game).offered(chances, state.plan.labels + jnp.cumsum(wanted) - wanted)
+        return chances, Decision(chances, offered, coins.succeeds(coin, offered))
+
+    def step(self, state: OracleState, row: Row) -> tuple[OracleState, Decision]:
+        if not self.rule._adapts:
+            return super().step(state, row)
+        choosing, share = self._adapted(state, row)
+        state = replace(state, plan=replace(state.plan, choosing=choosing))
+        return self._step_with(state, row, self._queries(state, row.index[None], share))
+
+    def observe(self, state: OracleState, row: Row, feedback: Feedback) -> OracleState:
+        choosing, made = state.plan.choosing, feedback.decision
+        if self.rule._adapts:
+            weight = oracle_weight(made.note, feedback.outcome, feedback.weight)
+            choosing = lax.stop_gradient(self.game.experts._settle(choosing, row.index, weight))
+        plan = OraclePlan(state.plan.chances, state.plan.labels + made.queried.astype(jnp.int32), choosing)
+        return replace(super().observe(state, row, feedback), plan=plan)
+
+    def sweep(
+        self, state: OracleState, rows: Row, outcomes: PerRound, weights: Weights = None
+    ) -> tuple[OracleState, Decision]:
+        after, decisions = super().sweep(state, rows, outcomes, weights)
+        labels = state.plan.labels + decisions.queried.sum(dtype=jnp.int32)
+        return replace(after, plan=replace(after.plan, labels=labels)), decisions
+
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
+        return self.rule.bound(game, key, playouts or min(game.experts._position_playouts, 1024))

@@ -9,8 +9,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, UInt32
 
 from jaxminimax.advisers.leader import Tally
-from jaxminimax.forecasters.label_efficient.bound import Budget
-from jaxminimax.forecasters.label_efficient.playouts import Draws, Facts, Kind, PerRound, inverse
+from jaxminimax.forecasters.label_efficient.playouts import Facts, PerRound, QueryPlayouts, RoundDraws, inverse
+from jaxminimax.forecasters.label_efficient.schedule import Budget
 from jaxminimax.kernels import coins
 from jaxminimax.kernels.blocks import least_of_convex, scan_events
 from jaxminimax.kernels.sweeps import Totals
@@ -21,14 +21,14 @@ FRACTIONS = 0.5 ** np.arange(6)
 
 
 class Drawn(NamedTuple):
-    """What is known of a round before any label: q̄, the query's coin, and the draws of each set of playouts."""
+    """All that is known of a round before any label: q̄, the query's coin, and the draws of each set of playouts."""
 
     facts: Facts
     reach: PerRound
     scheduled: PerRound
     coin: UInt32[Array, "*block"]
-    predicting: Draws
-    choosing: Draws | None
+    predicting: RoundDraws
+    choosing: RoundDraws | None
 
     def chance(self, halvings: Int[Array, "*block"] | int) -> PerRound:
         """q̄, halved so many times."""
@@ -49,10 +49,10 @@ class Purchases(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Buyer:
+class SampledChoice:
     """The rule for queries in one game."""
 
-    kind: Kind
+    kind: QueryPlayouts
     cost: Number
     budget: Budget
 
@@ -64,7 +64,7 @@ class Buyer:
         return jnp.where(spent, 0, chance)
 
     def halvings(self, later: Totals, past: Purchases, drawn: Drawn) -> Int[Array, ""]:
-        """How often to halve q̄ for the least J(q) = q · (cost + risk(q)), which is convex in q."""
+        """Count how often to halve q̄ for the least J(q) = q · (cost + risk(q)), which is convex in q."""
         later, past, drawn, cost = lax.stop_gradient((later, past, drawn, self.cost))
         fractions = jnp.asarray(FRACTIONS, later.dtype)
         risk = self.kind.risk(later, past.position.behind, drawn.facts)
@@ -96,6 +96,6 @@ class Buyer:
             return self.learn(past, now[0], now[1], weight, queried, halvings)
 
         def move(now: tuple[Drawn, Number, Number]) -> Totals:
-            return self.kind.move(now[0].facts, cast(Draws, now[0].choosing))
+            return self.kind.move(now[0].facts, cast(RoundDraws, now[0].choosing))
 
         return scan_events(move, decide, learn, totals, past, (block, outcomes, weights))

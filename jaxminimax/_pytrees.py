@@ -84,7 +84,7 @@ def _is_leaf(value: Any) -> bool:
 
 
 def _layout(value: Any) -> Any:
-    """How a field is flattened: False if it is static, True if it is a subtree, or else which of its leaves are."""
+    """Say how a field is flattened: False if it is static, True if it is a subtree, or else which of its leaves are."""
     if value is None or _is_leaf(value):
         return value is not None
     leaves, structure = jax.tree.flatten(value, is_leaf=_is_settings)
@@ -115,9 +115,8 @@ def _flatten(instance: "Settings") -> tuple[list[Any], Any]:
 
 def _flatten_with_keys(instance: "Settings") -> tuple[list[tuple[Any, Any]], Any]:
     children, static = _flatten(instance)
-    return [
-        (jax.tree_util.GetAttrKey(name), child) for (name, _), child in zip(static[0], children, strict=True)
-    ], static
+    keys = (jax.tree_util.GetAttrKey(name) for name, _ in static[0])
+    return list(zip(keys, children, strict=True)), static
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """Thresholds, intervals and stumps. In the order of x, each oracle reads the prefix sums where x changes."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
+from jaxminimax._pytrees import settings
 from jaxminimax.classes.oracle import Draws, Heights, Oracle, as_features, as_weights, check_walk
 from jaxminimax.kernels import Flag, Index, Number, PerRound, Rounds, tracing
 from jaxminimax.kernels.blocks import scan_game
@@ -51,7 +52,7 @@ def _levels(weights: Float[Array, "points features playouts"], cuts: Array, chil
     return levels
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Cuts(Oracle):
     """A subclass writes `_read`. A walk is a tree of runs for each feature and playout, in the order of a heap."""
 
@@ -151,7 +152,7 @@ def _as_points(x: ArrayInput) -> Any:
     return points
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Thresholds(Cuts):
     """Every expert who predicts 1 from some value of x upwards, and 0 below it. Both constants are among them.
 
@@ -174,7 +175,7 @@ class Thresholds(Cuts):
         return run.total / 2 - run.low
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Intervals(Cuts):
     """Every expert who predicts 1 on an interval of x, which may be empty, and 0 outside it.
 
@@ -197,7 +198,7 @@ class Intervals(Cuts):
         return larger(jnp.zeros_like(run.rise), run.rise) - run.total / 2
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Stumps(Cuts):
     """Every threshold on any one feature, in either direction.
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import jax
@@ -13,8 +13,9 @@ from jaxtyping import Array, Float, Int
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
+from jaxminimax._pytrees import NONNEGATIVE, Range, ranged, settings
 from jaxminimax.classes.oracle import Draws, Heights, Oracle, as_features, as_weights, check_finite, check_walk
-from jaxminimax.kernels import Flag, Index, Number, PerRound, Rounds, tracing
+from jaxminimax.kernels import Index, Number, PerRound, Rounds, tracing
 from jaxminimax.kernels.blocks import matmul, scan_game
 from jaxminimax.kernels.reductions import safe_sqrt
 
@@ -38,11 +39,13 @@ class Ball(Oracle):
     def best(self, weights: ArrayInput) -> Number:
         return checks.nan_unless(self._is_sound(), self._radius * self._dual_norm(as_weights(self, weights)))
 
-    def _is_sound(self) -> Flag:
-        return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(self)]).all() & (self._radius >= 0)
+
+def _as_finite(name: str, features: ArrayInput) -> Array:
+    check_finite(name, table := as_features(features))
+    return checks.as_float(table)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Linear(Ball):
     """Every expert who predicts 1/2 + ⟨v, x_t⟩, for a vector v of Euclidean norm at most `radius`.
 
@@ -58,14 +61,9 @@ class Linear(Ball):
         Estimate(mean=0.75, stderr=0)
     """
 
-    features: ArrayInput
-    radius: Scalar
+    features: ArrayInput = ranged(Range(_as_finite, lambda features: jnp.isfinite(features).all()))
+    radius: Scalar = ranged(NONNEGATIVE)
     _batch_size = 1024
-
-    def __post_init__(self) -> None:
-        features = as_features(self.features)
-        check_finite("features", features)
-        self._set(features=checks.as_float(features), radius=checks.as_nonnegative("radius", self.radius))
 
     @property
     def rounds(self) -> int:  # type: ignore[override]
@@ -127,7 +125,25 @@ _TRACKED = 6
 _SPAN = 2 * _TRACKED + 4
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+def _as_indices(name: str, labels: Any) -> Int[np.ndarray, " rounds"]:
+    """Each label's place among the distinct labels, in their sorted order."""
+    if checks.is_traced(labels):
+        raise ValueError(f"{name} is traced, but it fixes the matrix's shape: build the class outside jit and pass it.")
+    values = np.asarray(labels)
+    if values.ndim != 1 or not len(values):
+        raise ValueError(f"{name} has shape {values.shape}: give a flat array with an int or a name for each round.")
+    if values.dtype.kind == "f":
+        whole = np.isfinite(values) & (values == values.round())
+        checks.reject_first(name, values, ~whole, "give an int or a name")
+    try:
+        return np.unique(values, return_inverse=True)[1].astype(np.int32)
+    except TypeError as error:
+        raise ValueError(
+            f"{name} mixes names with numbers or gaps: give an int, or a name, for every round."
+        ) from error
+
+
+@settings
 class TraceNorm(Ball):
     """Every expert who predicts 1/2 + W[rows[t], columns[t]], for a matrix W of trace norm at most `radius`.
 
@@ -147,19 +163,20 @@ class TraceNorm(Ball):
         Estimate(mean=0.8536, stderr=0)
     """
 
-    rows: ArrayInput
-    columns: ArrayInput
-    radius: Scalar
+    rows: ArrayInput = ranged(Range(_as_indices))
+    columns: ArrayInput = ranged(Range(_as_indices))
+    radius: Scalar = ranged(NONNEGATIVE)
     _shape: tuple[int, int] = field(init=False)
     _game_playouts = 4
     _position_playouts = 256
 
     def __post_init__(self) -> None:
-        rows, columns = _as_indices("rows", self.rows), _as_indices("columns", self.columns)
+        super().__post_init__()
+        rows, columns = self.rows, self.columns
         if len(rows) != len(columns):
             raise ValueError(f"columns has {len(columns)} entries but rows has {len(rows)}: give both for each round.")
-        shape, radius = (int(rows.max()) + 1, int(columns.max()) + 1), checks.as_nonnegative("radius", self.radius)
-        self._set(rows=jnp.asarray(rows), columns=jnp.asarray(columns), radius=radius, _shape=shape)
+        shape = (int(rows.max()) + 1, int(columns.max()) + 1)
+        self._set(rows=jnp.asarray(rows), columns=jnp.asarray(columns), _shape=shape)
 
     @property
     def rounds(self) -> int:  # type: ignore[override]
@@ -264,21 +281,3 @@ def _top_value(members: TraceNorm, weights: PerRound) -> Number:
     # At the top vector v the value ‖Av‖ is stationary in v, so v needs no gradient.
     vector = _leading(members._matrix(lax.stop_gradient(weights) / scale), 1, weights.dtype)
     return scale * safe_sqrt((members._matrix(weights / scale).times(vector) ** 2).sum())
-
-
-def _as_indices(name: str, labels: Any) -> Int[np.ndarray, " rounds"]:
-    """Each label's place among the distinct labels, in their sorted order."""
-    if checks.is_traced(labels):
-        raise ValueError(f"{name} is traced, but it fixes the matrix's shape: build the class outside jit and pass it.")
-    values = np.asarray(labels)
-    if values.ndim != 1 or not len(values):
-        raise ValueError(f"{name} has shape {values.shape}: give a flat array with an int or a name for each round.")
-    if values.dtype.kind == "f":
-        whole = np.isfinite(values) & (values == values.round())
-        checks.reject_first(name, values, ~whole, "give an int or a name")
-    try:
-        return np.unique(values, return_inverse=True)[1].astype(np.int32)
-    except TypeError as error:
-        raise ValueError(
-            f"{name} mixes names with numbers or gaps: give an int, or a name, for every round."
-        ) from error

@@ -93,10 +93,6 @@ class Oracle(Settings):
         doubles = (leaf for leaf in jax.tree.leaves(self) if getattr(leaf, "dtype", None) == np.float64)
         return checks.float_dtype(next((leaf for leaf in doubles if leaf.ndim), np.float32(0)))
 
-    def _is_sound(self) -> Flag:
-        """Whether traced fields would have passed the constructor's checks."""
-        return jnp.array(True)
-
     def _listed(self) -> Table:
         """The table that its members are made from, if there is one."""
         raise self._not_a_table()
@@ -159,11 +155,6 @@ class Oracle(Settings):
             return self._settle(walk, index, weight), (up - down).mean() / 2
 
         return tracing.scan(step, walk, (rounds, future.at(rounds), jumps, weights))
-
-
-def is_built_in(cls: type[Oracle]) -> bool:
-    """Whether its oracle is one of the library's own."""
-    return cls._built_in
 
 
 def as_weights(experts: Oracle, weights: ArrayInput) -> PerRound:

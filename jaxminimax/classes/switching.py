@@ -6,7 +6,6 @@ The rule is the same forwards and backwards, and h is the best sum of a table fr
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -16,7 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
-from jaxminimax._pytrees import Settings
+from jaxminimax._pytrees import Settings, settings
 from jaxminimax.classes.oracle import Draws, Heights, Oracle, as_weights, check_walk
 from jaxminimax.kernels import Flag, Index, Number, PerExpert, PerRound, Rounds, Table, tracing
 from jaxminimax.kernels.blocks import matmul, scan_blocks, take
@@ -112,7 +111,7 @@ Walk = tuple[Earlier, Float[Array, "checkpoints levels experts playouts"]]
 _CHECKPOINT_CELLS = 2**24
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Switching(Oracle):
     """Every sequence of a table's experts that changes expert at most `switches` times.
 

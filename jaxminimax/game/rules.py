@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Int
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
-from jaxminimax._pytrees import Settings, brief
+from jaxminimax._pytrees import Settings, brief, settings
 from jaxminimax.classes.oracle import Oracle, check_oracle
 from jaxminimax.kernels import Flag, Index, Rounds
 from jaxminimax.kernels.blocks import rows_of, scan_game
@@ -28,7 +28,7 @@ Experts = Any
 _CLASS_WIDTH = 4096
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Game(Settings):
     """The experts' predictions with the rules that score them. It is accepted wherever `experts` is.
 
@@ -193,10 +193,9 @@ def outline(game: Game) -> Game:
 def is_valid(game: Game) -> Flag:
     """Whether a traced game would have passed the constructor's checks."""
     if game.is_class:
-        return game.experts._is_sound()
-    return (
-        checks.in_unit_interval(game.experts) if game._bare else game.loss.is_table(game.experts)
-    ) & game.loss._is_sound()
+        return jnp.asarray(game.experts._is_sound())
+    inside = checks.in_unit_interval(game.experts) if game._bare else game.loss.is_table(game.experts)
+    return inside & game.loss._is_sound()
 
 
 def open_columns(game: Game, raw: Array) -> tuple[Array, Bool[Array, "block experts"]]:

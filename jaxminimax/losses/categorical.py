@@ -1,6 +1,6 @@
 """The losses on classes. A prediction is a chance for each class, or one number: the chance of a 1."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Self
 
 import jax
@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
+from jaxminimax._pytrees import settings
 from jaxminimax.kernels import Flag, Number, PerExpert
 from jaxminimax.kernels.reductions import clip_rounding, hard_maximum
 from jaxminimax.losses.loss import Column, Loss, Prediction, as_floats
@@ -135,7 +136,7 @@ def fill(values: Float[Array, " outcomes"]) -> tuple[Float[Array, " outcomes"], 
     return jnp.maximum(values - top - level, 0), top + level
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Binary(Categorical):
     """|p − y| for y of 0 or 1: the chance of a mistake when answering 1 with chance p."""
 
@@ -181,7 +182,7 @@ def are_labels(table: Any) -> bool:
     return jnp.issubdtype(table.dtype, jnp.integer)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class ZeroOne(Categorical):
     """The chance of answering the wrong class, when each class is answered with its predicted chance.
 
@@ -279,7 +280,7 @@ class ZeroOne(Categorical):
         return Partial(jnp.multiply, self(prediction, outcome) - self(target, outcome))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Brier(Categorical):
     """The squared distance from the chances to the outcome. It rewards honest probabilities.
 
@@ -327,7 +328,7 @@ def _parabola(at_target: Number, curvature: Number, share: Number) -> Number:
 _RULED_OUT = 1024.0
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Log(Categorical):
     """−ln of the chance given to the outcome, for (N, T) chances of a 1 or (N, T, K) chances of classes.
 

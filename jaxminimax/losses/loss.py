@@ -4,7 +4,6 @@ Methods take one round: a `column` holds every expert's prediction for it. Calle
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import jax
@@ -16,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Real
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
-from jaxminimax._pytrees import Settings
+from jaxminimax._pytrees import Range, Settings, ranged, settings
 from jaxminimax.kernels import Flag, Number, PerExpert
 from jaxminimax.kernels.reductions import clip_rounding, hard_maximum
 
@@ -88,8 +87,7 @@ class Loss(Settings):
         return self
 
     def _is_sound(self) -> Flag | bool:
-        """Whether traced settings would have passed the constructor's checks."""
-        return self.low is None or self.high is None or jnp.asarray(self.low <= self.high)
+        return super()._is_sound() & (self.low is None or self.high is None or self.low <= self.high)
 
     def is_table(self, table: Array) -> Flag:
         """Whether a table, or a column of one, holds only possible predictions and gaps that can be filled."""
@@ -221,7 +219,7 @@ def as_floats(*values: ArrayInput) -> Sequence[Array]:
     return jnp.broadcast_arrays(*(array.astype(checks.float_dtype(arrays[0])) for array in arrays))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Square(Loss):
     """(prediction − outcome)², for (N, T) real predictions and real outcomes. It rewards the mean.
 
@@ -234,14 +232,13 @@ class Square(Loss):
         9.0
     """
 
-    low: Scalar | None = None
-    high: Scalar | None = None
+    low: Scalar | None = ranged(Range(checks.as_number), default=None)
+    high: Scalar | None = ranged(Range(checks.as_number), default=None)
     linearised = False
     tight = True
 
     def __post_init__(self) -> None:
-        ends = {"low": self.low, "high": self.high}
-        self._set(**{name: checks.as_number(name, end) for name, end in ends.items() if end is not None})
+        super().__post_init__()
         if isinstance(self.low, float) and isinstance(self.high, float) and self.low >= self.high:
             raise ValueError(f"low is {self.low:g} and high is {self.high:g}: give a low that is below high.")
 
@@ -308,7 +305,7 @@ class Piecewise(Loss):
         return jnp.where(above, under * (column - prediction), jnp.where(below, over * (prediction - column), between))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Absolute(Piecewise):
     """|prediction − outcome|, for (N, T) real predictions and any real outcomes. It rewards the median.
 
@@ -321,7 +318,17 @@ class Absolute(Piecewise):
         return jnp.ones((), dtype), jnp.ones((), dtype)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+def _is_level(level: Any) -> Any:
+    return (level > 0) & (level < 1)
+
+
+def _as_level(name: str, level: Any) -> Scalar:
+    if isinstance(level := checks.as_number(name, level), float) and not _is_level(level):
+        raise ValueError(f"level is {level:g}: give a quantile strictly between 0 and 1, such as 0.9.")
+    return level
+
+
+@settings
 class Pinball(Piecewise):
     """The loss that rewards a quantile, for (N, T) real predictions and any real outcomes.
 
@@ -333,16 +340,7 @@ class Pinball(Piecewise):
         3.0
     """
 
-    level: Scalar
-
-    def __post_init__(self) -> None:
-        level = checks.as_number("level", self.level)
-        if isinstance(level, float) and not 0 < level < 1:
-            raise ValueError(f"level is {level:g}: give a quantile strictly between 0 and 1, such as 0.9.")
-        self._set(level=level)
-
-    def _is_sound(self) -> Flag:
-        return jnp.asarray((self.level > 0) & (self.level < 1))
+    level: Scalar = ranged(Range(_as_level, _is_level))
 
     def prices(self, dtype: Any) -> tuple[Number, Number]:
         level = jnp.asarray(self.level, dtype)

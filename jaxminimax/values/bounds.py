@@ -314,19 +314,15 @@ def mixing_bound(game: Game) -> Number:
     return math.log(game.count) / jnp.asarray(game.loss.mixability, game.dtype)
 
 
-def summed_over_copies(bound: Callable[[Game, Any], Any], game: Game, key: Any) -> Any:
-    """A bound for a game with a delay: the sum of the bounds of the games that are split from it."""
-    copies = rules.split_round_robin(game)
-    keys = None if key is None else jax.random.split(key, len(copies))
-    each = jax.lax.map(lambda own: bound(game._replace(experts=own[0], delay=0), own[1]), (copies, keys))
-    return each and each._replace(mean=each.mean.sum(), stderr=safe_sqrt((each.stderr**2).sum()))
-
-
 def upper_bound(game: Game, key: Any, playouts: PlayoutsInput, purpose: str) -> Estimate:
     """The least bound known on the value. `purpose` is what needs the key."""
     loss = game.loss
     if game.delay:
-        return summed_over_copies(lambda copy, key: upper_bound(copy, key, playouts, purpose), game, key)
+        # Copies take turns, each with no delay, and their bounds add.
+        copies, prompt = rules.split_round_robin(game), game._replace(delay=0)
+        inputs = (copies, None if key is None else jax.random.split(key, len(copies)))
+        each = lax.map(lambda own: upper_bound(prompt._replace(experts=own[0]), own[1], playouts, purpose), inputs)
+        return Estimate(each.mean.sum(), safe_sqrt((each.stderr**2).sum()))
     if game.is_binary:
         short = is_short(game) and isinstance(playouts, int)
         if isinstance(playouts, int) and not short:

@@ -6,7 +6,7 @@ Python, and values settle the rest on the device.
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar, TypeVar
 
 import jax
@@ -16,9 +16,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import need_key
-from jaxminimax._pytrees import Settings
+from jaxminimax._pytrees import Range, Settings, ranged, settings
 from jaxminimax.classes.oracle import Oracle
-from jaxminimax.kernels import Flag, Index, PerRound, Rounds, Table, coins, tracing
+from jaxminimax.kernels import Index, PerRound, Rounds, Table, coins, tracing
 from jaxminimax.kernels.blocks import BLOCK, any_in_batch, matmul, scan_game, take
 from jaxminimax.kernels.coins import bucket_totals
 from jaxminimax.kernels.reductions import Estimate, average
@@ -31,6 +31,12 @@ EXACT_LIMIT = 24
 COUNT_LIMIT = 2**30
 # The totals of shared playouts, or their draws for a block of rounds, then take 8 GB.
 _CELL_LIMIT = 2**31
+# With fewer rounds that matter, Hadamard errors are heavy-tailed and a plain product is about as cheap.
+FEW_ROUNDS = 1024
+# Among fewer experts a playout and its mirror say much the same, and fewer pairs give a rough standard error.
+_MIRROR_EXPERTS, _MIRROR_COUNT = 32, 256
+EXACT_BY_DEFAULT = 12
+POSITION_COUNT = 4096
 
 
 def as_playout_count(name: str, count: Any) -> int:
@@ -78,10 +84,6 @@ class Playouts(Settings):
         if not self.centred:
             return jnp.full(experts.shape[1:], 0.5, experts.dtype)
         return matmul(jnp.full(len(experts), 1 / len(experts), experts.dtype), experts)
-
-    def _is_sound(self) -> Flag | bool:
-        """Whether traced fields would have passed the constructor's checks."""
-        return True
 
     def fitted(self, rounds: int, left: int | None, key: Key) -> "Playouts":
         """These playouts for a game with `left` of its rounds to play, which is None if traced. Raises if unfit."""
@@ -146,7 +148,7 @@ def _gains(experts: Array, centres: Array, weights: Array) -> Array:
     return (_chances(experts) - centres[None]) * weights[None]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Independent(Playouts):
     """Independent playouts, in O(count · N · T).
 
@@ -159,10 +161,7 @@ class Independent(Playouts):
         1.8
     """
 
-    count: int
-
-    def __post_init__(self) -> None:
-        self._set(count=as_playout_count("count", self.count))
+    count: int = ranged(Range(as_playout_count))
 
     @property
     def independent(self) -> int:
@@ -176,7 +175,7 @@ class Independent(Playouts):
         return coins.fair_signs(batch_key(key, batch), rounds, self.size, dtype)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Hadamard(Playouts):
     """Pairwise independent playouts, in O(N · (T + count · log count)).
 
@@ -192,10 +191,7 @@ class Hadamard(Playouts):
         18
     """
 
-    count: int
-
-    def __post_init__(self) -> None:
-        self._set(count=as_playout_count("count", self.count))
+    count: int = ranged(Range(as_playout_count))
 
     @property
     def size(self) -> int:
@@ -219,7 +215,7 @@ class Hadamard(Playouts):
         return bucket_totals(_gains(experts, centres, weights * flips), buckets, self.size)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Exact(Playouts):
     """Every playout, for up to 24 remaining rounds. The standard error is 0.
 
@@ -259,7 +255,14 @@ class Exact(Playouts):
         return matmul(_gains(*(values[..., -self._width :] for values in (experts, centres, weights))), signs)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+def _as_sigma(name: str, sigma: Any) -> Array:
+    if (sigma := checks.numeric(name, sigma)).ndim != 2 or not len(sigma):
+        raise ValueError(f"sigma has shape {sigma.shape}: give an (M, T) array, a row per playout.")
+    checks.check_binary(name, sigma)
+    return checks.as_float(sigma, jnp.float32)
+
+
+@settings
 class Given(Playouts):
     """The caller's own playouts, in the uncentred formula.
 
@@ -271,16 +274,9 @@ class Given(Playouts):
         Estimate(mean=0.5, stderr=0.5)
     """
 
-    sigma: Any
+    sigma: Any = ranged(Range(_as_sigma, lambda sigma: checks.is_binary(sigma).all()))
     sampled = False
     centred = False
-
-    def __post_init__(self) -> None:
-        sigma = checks.numeric("sigma", self.sigma)
-        if sigma.ndim != 2 or not len(sigma):
-            raise ValueError(f"sigma has shape {sigma.shape}: give an (M, T) array, a row per playout.")
-        checks.check_binary("sigma", sigma)
-        self._set(sigma=checks.as_float(sigma, jnp.float32))
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -294,22 +290,8 @@ class Given(Playouts):
             )
         return self
 
-    def _is_sound(self) -> Array:
-        return jnp.all(checks.is_binary(self.sigma))
-
     def signs(self, key: Key, batch: Array, rounds: Array, dtype: jnp.dtype) -> Array:
         return 2 * take(self.sigma, rounds).T.astype(dtype) - 1
-
-
-def is_sound(playouts: Any) -> Flag | bool:
-    """`Playouts._is_sound` of a `playouts` argument, which may be a count or None."""
-    return not isinstance(playouts, Playouts) or playouts._is_sound()
-
-
-# With fewer rounds that matter, Hadamard errors are heavy-tailed and a plain product is about as cheap.
-FEW_ROUNDS = 1024
-# Among fewer experts a playout and its mirror say much the same, and fewer pairs give a rough standard error.
-_MIRROR_EXPERTS, _MIRROR_COUNT = 32, 256
 
 
 def fastest(count: int, shape: tuple[int, ...]) -> Playouts:
@@ -322,7 +304,7 @@ def fastest(count: int, shape: tuple[int, ...]) -> Playouts:
     return Fastest(drawn.size * drawn.batches << mirrored, mirrored)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Fastest(Hadamard):
     """Hadamard signs, except that if `on_table` finds that `few` rounds matter, the `heavy` get independent ones."""
 
@@ -368,11 +350,8 @@ class Fastest(Hadamard):
 
 PlayoutsInput = int | Playouts | None
 
-EXACT_BY_DEFAULT = 12
-POSITION_COUNT = 4096
 
-
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class ExactWhenShort(Settings):
     """Exact playouts if at most 12 rounds turn out to remain, and `otherwise` those, or NaN without any."""
 

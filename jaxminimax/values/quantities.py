@@ -32,7 +32,6 @@ from jaxminimax.values.playouts import (
     as_playouts,
     for_class,
     for_position,
-    is_sound,
 )
 from jaxminimax.values.position import ClassPosition, Position, as_past, class_position, opening, position_after
 from jaxminimax.values.totals import best_totals, class_totals
@@ -210,6 +209,6 @@ def _answer(
         at = jax.tree.map(lambda leaf: leaf.astype(experts.dtype if leaf.dtype.kind == "f" else jnp.int32), at)
         left, valid = experts.shape[1] - at.round, ~jnp.isnan(at.losses).any()
     valid &= (at.round >= 0) & (left >= int(quantity is not value))
-    valid &= is_sound(method) & (temperature is None or temperature >= 0)
+    valid &= method._is_sound() & (temperature is None or temperature >= 0)
     answer = method.run(lambda playouts: quantity(experts, at, playouts, key, temperature, mesh), left)
     return checks.nan_unless(valid, answer)

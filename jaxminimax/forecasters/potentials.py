@@ -89,11 +89,9 @@ class Solving(Potential):
     _pads = False
 
     def step(self, state: PotentialState, row: Row) -> tuple[PotentialState, Decision]:
-        bounds.check_short(self.game)
         return state, Decision(bounds.solve(self.game, state.tally.behind, row.index)[1])
 
     def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
-        bounds.check_short(game)
         return on_every_sequence(bounds.solve(game, jnp.zeros(game.count, game.dtype), 0)[0])
 
 

@@ -49,6 +49,11 @@ def is_short(game: Game, sequences: int = _BY_DEFAULT) -> bool:
 
 def solve(game: Game, behind: PerExpert, first: Index | int) -> tuple[Number, Prediction]:
     """The value and the optimal prediction before round `first`, when the experts have lost `behind` so far."""
+    if not is_short(game, _ON_REQUEST):
+        raise ValueError(
+            f"playouts=Exact() takes at most {_ON_REQUEST:,} sequences of outcomes under this loss, and the game has "
+            f"{game.loss.outcome_count or 2}^{game.rounds}: leave playouts at its default."
+        )
     rounds = jnp.arange(game.rounds, dtype=jnp.int32)
     columns = rules.columns(game, rounds)[0]
     losses = jax.vmap(game.loss.branches)(columns).astype(game.dtype)
@@ -271,11 +276,6 @@ def _where(first: Array, one: Estimate, other: Estimate) -> Estimate:
 
 def is_solved(game: Game, playouts: PlayoutsInput) -> bool:
     """Whether these playouts ask for backward induction, which a short game gets by default."""
-    if isinstance(playouts, Exact) and not is_short(game, _ON_REQUEST):
-        raise ValueError(
-            f"playouts=Exact() takes at most {_ON_REQUEST:,} sequences of outcomes under this loss, and the game has "
-            f"{game.loss.outcome_count or 2}^{game.rounds}: leave playouts at its default."
-        )
     return isinstance(playouts, Exact) or is_short(game)
 
 

@@ -40,7 +40,7 @@ def test_an_oracle_that_is_nan_on_few_weights_is_named_too():
     members = own(lambda w: jnp.where((w == jnp.arange(12.0) % 2 * 2 - 1).all(), jnp.nan, jnp.abs(w.sum())), 12)
     with pytest.raises(ValueError, match=r"Mine\.best returned NaN"):
         jm.game_value(members)
-    with pytest.raises(ValueError, match=r"Mine\.best never returns NaN"):
+    with pytest.raises(ValueError, match=r"Mine\.best is finite"):
         jm.play(jm.Minimax(), members, np.ones(12))
 
 

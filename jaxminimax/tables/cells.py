@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,6 @@ MOST_OBJECTS = 5_000_000  # cells that are worth keeping as Python's strings
 MOST_CLASSES = 50_000
 
 Text = Any  # an Arrow array of strings, which has no type stubs
-Result = TypeVar("Result")
 
 
 class Numbers(NamedTuple):
@@ -84,7 +83,7 @@ def fractional(values: np.ndarray) -> np.ndarray:
     return np.floor(values) < values
 
 
-def each(work: Callable[[Any], Result], columns: Iterable[Any], rows: int) -> list[Result]:
+def each(work: Callable[[Any], Any], columns: Iterable[Any], rows: int) -> list:
     """Do the work for each column, on every core if they are long. The first column's error is the one raised."""
     if rows < THREADS_FROM:
         return list(map(work, columns))
@@ -97,8 +96,7 @@ def as_strings(column: pd.Series) -> Text:
     dtype = column.dtype
     if isinstance(dtype, pd.ArrowDtype) and dtype.pyarrow_dtype == pa.string():
         return pa.array(column.array)
-    if isinstance(dtype, pd.CategoricalDtype):
-        column = column.astype(object)
+    column = column.astype(object) if isinstance(dtype, pd.CategoricalDtype) else column
     if dtype.kind in "Mmc":
         return pa.array(column.astype(str).where(column.notna(), None), pa.string(), from_pandas=True)
     try:
@@ -157,11 +155,9 @@ def numbers(column: pd.Series, sentinels: frozenset[str] = frozenset()) -> Numbe
         parsed = Numbers(values, truth=~np.isnan(values) if column.dtype.kind == "b" else None)
     else:
         parsed = _parse(column, sentinels)
-    for sentinel in sentinels:
-        if is_number(sentinel):
-            # Loose enough for a -0.01 that was stored in float32.
-            hit = np.isclose(parsed.values, float(sentinel), rtol=1e-7, atol=0)
-            parsed = parsed._replace(values=np.where(hit, np.nan, parsed.values))
+    for sentinel in filter(is_number, sentinels):
+        hit = np.isclose(parsed.values, float(sentinel), rtol=1e-7, atol=0)  # a -0.01 may be stored in float32
+        parsed = parsed._replace(values=np.where(hit, np.nan, parsed.values))
     return parsed
 
 

@@ -83,11 +83,8 @@ def read_zip(label: str, stream: IO[bytes], transpose: bool) -> Sheet:
 def _from_arrays(label: str, arrays: dict[str, np.ndarray], transpose: bool) -> Sheet:
     """Read one matrix of predictions, and vectors as further columns. Their length says which way it lies."""
     names = arrays.pop("names", None)
-    vectors = {
-        key[:-1] if key[:-1].lower() in OUTCOME_NAMES and key.endswith("s") else key: array.ravel()
-        for key, array in arrays.items()
-        if array.ndim == 1
-    }
+    singular = {key: key.removesuffix("s") for key in arrays if key.removesuffix("s").lower() in OUTCOME_NAMES}
+    vectors = {singular.get(key, key): array for key, array in arrays.items() if array.ndim == 1}
     matrices = [key for key, array in arrays.items() if array.ndim > 1]
     lengths = {len(vector) for vector in vectors.values()}
     shapes = ", ".join(f"{key} {array.shape}" for key, array in arrays.items())
@@ -103,7 +100,7 @@ def _from_arrays(label: str, arrays: dict[str, np.ndarray], transpose: bool) -> 
     if names is not None:
         if names.shape != (frame.shape[1],):
             raise TableError(f"{label} has {names.size} names for {frame.shape[1]} experts: give one each.")
-        frame = frame.set_axis(names.astype(str), axis=1)
+        frame.columns = names.astype(str)
     note = f"Read {matrices[0]!r} of {label} with a row per {'expert' if flip else 'round'}."
     frame = pd.concat([frame, pd.DataFrame(vectors, index=frame.index)], axis=1)
     return Sheet(label, frame, notes=[note], aside=frozenset(vectors))

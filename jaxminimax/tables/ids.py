@@ -1,6 +1,7 @@
 """Find the columns that name the rounds, and match the rows of a second file to them."""
 
 import functools
+import itertools
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -92,10 +93,8 @@ def _no_ids(strings: cells.Text) -> np.ndarray:
 
 def numbering(sheet: Sheet) -> pd.Series:
     """Number the rows, under a name that the table does not use."""
-    name = "row"
-    while sheet.find(name):
-        name += " number"
-    return row_numbers(len(sheet.frame), name)
+    names = (f"row{' number' * k}" for k in itertools.count())
+    return row_numbers(len(sheet.frame), next(name for name in names if not sheet.find(name)))
 
 
 def keyed(sheet: Sheet, given: str | Sequence[str] | None) -> Sheet:
@@ -140,8 +139,6 @@ def ids_and_details(sheet: Sheet, used: set[str], empty: list[str]) -> tuple[pd.
 
 def with_foreign_key(sheet: Sheet, other: Sheet) -> Sheet:
     """Find the column of a file of outcomes that answers to the table's settled ids."""
-    if sheet.key is None:
-        return other
     for name in filter(None, (sheet.foreign_key, sheet.key)):
         if other.find(name) or all(map(other.find, name.split("+"))):
             return with_key(other, name)

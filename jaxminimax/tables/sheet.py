@@ -89,8 +89,7 @@ class Sheet:
 
     def need(self, name: str, flag: str) -> str:
         """Find the column that a flag names."""
-        found = self.find(name)
-        if found is None:
+        if (found := self.find(name)) is None:
             raise TableError(f"{self.label} has no column {name!r}: give {flag} one of {listed(self.names)}.")
         return found
 
@@ -108,7 +107,6 @@ class Sheet:
         return cells.text(self.frame[name])
 
     def rows(self, kept: np.ndarray) -> "Sheet":
-        """Keep only the rows of these numbers."""
         frame = self.frame.iloc[kept].reset_index(drop=True)
         return replace(self, frame=frame, place=lambda row, name: self.place(kept[row], name))
 
@@ -168,10 +166,9 @@ def check_bytes(label: str, count: float, packed: int | None = None) -> None:
 
 def listed(names: Sequence[str], most: int = 10) -> str:
     """Quote the names, or the first few and the last of many."""
-    quoted = [repr(name) for name in (names if len(names) <= most else [*names[: most - 1], names[-1]])]
-    if len(names) > most:
-        quoted.insert(-1, f"... ({len(names) - most:,} more)")
-    return ", ".join(quoted)
+    if len(names) <= most:
+        return ", ".join(map(repr, names))
+    return f"{listed(names[: most - 1], most)}, ... ({len(names) - most:,} more), {names[-1]!r}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -75,7 +75,6 @@ def load(source: Source, *, transpose: bool = False, role: str = "table", ignore
 
 
 def load_bytes(label: str, data: bytes) -> Sheet:
-    """Load the cells of a file that is already in memory."""
     return _load_file(label, lambda: io.BytesIO(data))
 
 

@@ -45,7 +45,6 @@ def as_utf8(label: str, data: bytes) -> tuple[bytes, list[str]]:
 
 
 def lines(data: bytes) -> io.TextIOWrapper:
-    """Read the lines of UTF-8 text, with their ends."""
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
 
 
@@ -176,7 +175,6 @@ def _blank(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _empty_rows(body: pa.Table) -> np.ndarray:
-    """Find the rows that hold nothing."""
     empty = pa.repeat(True, len(body))
     for column in sorted(body.columns, key=lambda column: column.type == pa.string()):  # floats are quick
         empty = pc.and_(empty, _blank(column))
@@ -191,17 +189,14 @@ def to_sheet(label: str, header: Header, body: pa.Table, line_of: Callable[[int]
     arrays = body.columns
     frame = cells.side_by_side([arrays[k] for k in named], [header.names[k] or f"Unnamed: {k}" for k in named])
     empty = _empty_rows(body)
-    kept: np.ndarray | range = range(len(frame))
-    notes = list(header.notes)
-    if len(empty):
-        kept = np.delete(np.arange(len(frame)), empty)
-        frame = frame.iloc[kept].reset_index(drop=True)
-        notes.append(f"Skipped {counted(len(empty), 'empty row')} of {label}.")
-    return Sheet(label, frame, lambda row, name: f"{line_of(kept[row])}, column {name!r}", notes)
+    sheet = Sheet(label, frame, lambda row, name: f"{line_of(row)}, column {name!r}", list(header.notes))
+    if not len(empty):
+        return sheet
+    sheet.notes.append(f"Skipped {counted(len(empty), 'empty row')} of {label}.")
+    return sheet.rows(np.delete(np.arange(len(frame)), empty))
 
 
 def read_delimited(label: str, data: bytes, notes: list[str]) -> Sheet:
-    """Read the cells of UTF-8 text with a separator."""
     separator = _find_separator(data)
     sample = list(islice(_records(label, data, separator), SAMPLE))
     header = find_header(label, sample)
@@ -211,16 +206,13 @@ def read_delimited(label: str, data: bytes, notes: list[str]) -> Sheet:
 
     floats, point = _float_columns(header, sample)
     body = _regular(data, separator, header, floats, point) if floats else None
-    if body is None:
-        body = _regular(data, separator, header)
-    if body is None:
-        body = _irregular(label, rows(), len(header.names))
+    body = body or _regular(data, separator, header) or _irregular(label, rows(), len(header.names))
     if b"'" in data and re.search(b"'" + cells.FORMULA.encode(), data):  # undo the writer's guard against formulas
         header = header._replace(names=[re.sub(cells.GUARDED, r"\1", name) for name in header.names])
         for k, column in enumerate(body.columns):
             if column.type == pa.string() and pc.any(pc.starts_with(column, "'")).as_py():
                 body = body.set_column(k, str(k), pc.replace_substring_regex(column, cells.GUARDED, r"\1"))
-    header = header._replace(notes=notes + header.notes)
+    header.notes[:0] = notes
     return to_sheet(label, header, body, lambda row: f"line {next(islice(rows(), row, None)).line}")
 
 
@@ -301,12 +293,9 @@ def _regular(
 def _irregular(label: str, records: Iterator[Record], width: int) -> pa.Table:
     blocks = [columns_of([], width)]
     while block := list(islice(records, 10_000)):
-        for line, _, row in block:
-            if len(row) != width and any(row):
-                mend = "fill it out, undo a stray line break, or delete the line if it is no row"
-                if len(row) > width:
-                    mend = "name every column, and quote any cell that holds the separator"
-                problem = f"{counted(len(row), 'cell')} where the header has {width}"
-                raise TableError(f"{label}, line {line}: {problem}: {mend}.")
+        for line, _, row in (record for record in block if len(record.cells) != width and any(record.cells)):
+            mend = "fill it out, undo a stray line break, or delete the line if it is no row"
+            mend = "name every column, and quote any cell that holds the separator" if len(row) > width else mend
+            raise TableError(f"{label}, line {line}: {counted(len(row), 'cell')} where the header has {width}: {mend}.")
         blocks.append(columns_of([row if any(row) else [""] * width for _, _, row in block], width))
     return pa.concat_tables(blocks)

@@ -133,7 +133,6 @@ def guard(cell: Any) -> Any:
 
 
 def as_text(frame: pd.DataFrame, separator: str) -> bytes:
-    """Return the bytes of a CSV or TSV file."""
     guarded = frame.reset_index(drop=True)
     for name in (name for name, dtype in frame.dtypes.items() if dtype.kind not in "biufM"):
         guarded[name] = pd.Series(map(guard, frame[name]), dtype=object)
@@ -161,14 +160,13 @@ def _write_workbook(frame: pd.DataFrame, file: IO[bytes], path: Name, style: Sty
     page = book.active
     for k, (name, column) in enumerate(frame.items(), 1):
         for row, (value, gap) in enumerate(zip([name, *column.tolist()], [False, *column.isna()], strict=True), 1):
-            if gap:
-                continue
             # A worksheet keeps 15 digits of a whole number, no infinity and no time zone.
             if (isinstance(value, float) and math.isfinite(value)) or (isinstance(value, int) and abs(value) < 10**15):
                 page.cell(row, k, value)
-                continue
-            cell = page.cell(row, k, str(value).removesuffix(" 00:00:00") if column.dtype.kind == "M" else str(value))
-            cell.data_type, cell.number_format = "s", "@"
+            elif not gap:
+                text = str(value).removesuffix(" 00:00:00") if column.dtype.kind == "M" else str(value)
+                cell = page.cell(row, k, text)
+                cell.data_type, cell.number_format = "s", "@"
     if style:
         style(page)
     book.save(file)

@@ -98,11 +98,8 @@ def ask(file: LabelsFile, row: int, heading: str, stamp: Stamp, standings: Calla
             return True
         if command == "undo":
             undone = file.undo()
-            note(
-                f"Took back {undone.text or words.skip!r} for {id_of(table, undone.row)}."
-                if undone
-                else "There is nothing to undo."
-            )
+            taken = undone and f"Took back {undone.text or words.skip!r} for {id_of(table, undone.row)}."
+            note(taken or "There is nothing to undo.")
             return True
         if command:
             with contextlib.redirect_stdout(sys.stderr):  # standard output is for the final result

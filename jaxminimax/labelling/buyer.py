@@ -144,7 +144,7 @@ class Buyer:
             gap, distances = jax.device_get(_at_worst(self._game, row, made.prediction[row], int(standings.best)))
             price, unseen = price + gap / made.query_probability[row], unseen + distances / made.query_probability[row]
         running = standings.in_the_running | (standings.behind <= 2 * standings.stderr + unseen)
-        standings = dataclasses.replace(standings, unseen=unseen, in_the_running=running)
+        standings = dataclasses.replace(standings, unseen=jnp.asarray(unseen), in_the_running=running)
         mean, stderr = guarded_bound(self._bound)
         return Bought(answered, standings, jm.Estimate(mean + price, stderr), rows, float(price))
 

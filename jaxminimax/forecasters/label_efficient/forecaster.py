@@ -9,36 +9,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import BUDGET, CHANCES, FLAG, NONNEGATIVE, Range, Result, built_in, ranged, settings
 from jaxminimax.advisers.leader import Tally
 from jaxminimax.classes.oracle import Draws, Rounds
+from jaxminimax.engine import protocol
 from jaxminimax.engine.play import play
-from jaxminimax.engine.protocol import (
-    Bound,
-    Decision,
-    Feedback,
-    Key,
-    Learner,
-    Row,
-    Weights,
-    drawn,
-    importance,
-    or_ones,
-)
+from jaxminimax.engine.protocol import Bound, Decision, Feedback, Key, Learner, PerRound, Row, Weights
 from jaxminimax.engine.stepping import Forecaster, Querying
 from jaxminimax.forecasters.guarded import Guarded
-from jaxminimax.forecasters.label_efficient.playouts import QueryPlayouts, Sizes, inverse, query_playouts
+from jaxminimax.forecasters.label_efficient.playouts import BinaryPlayouts, Sizes, inverse, oracle_draws, query_playouts
 from jaxminimax.forecasters.label_efficient.sampled_choice import FRACTIONS, Drawn, Purchases, SampledChoice, is_trusted
 from jaxminimax.forecasters.label_efficient.schedule import Budget, best_rate, chances_at, is_exact, schedule_bound
 from jaxminimax.forecasters.lookahead import OracleMinimax, OracleState, Sampler, oracle_weight
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels import PerRound, coins, tracing
+from jaxminimax.kernels import Index, coins, tracing
 from jaxminimax.kernels.sweeps import Totals
+from jaxminimax.losses.loss import Number
 from jaxminimax.values.playouts import as_playout_count, check_shared
 
 
@@ -59,7 +50,7 @@ class PlayoutState(Result):
     purchases: Purchases
     predicting: PlayoutSet
     choosing: PlayoutSet | None
-    rate: Float[Array, ""] | None
+    rate: Number | None
     key: PRNGKeyArray
 
 
@@ -122,14 +113,14 @@ class LabelEfficient(Querying):
             budget = min(budget, 2**31 - 1) if isinstance(budget, int) else jnp.asarray(budget, game.dtype)
         return SampledChoice(query_playouts(game), jnp.asarray(self.label_cost, game.dtype), budget)
 
-    def _chances(self, rate: Array | None, rounds: Int[Array, " block"], sizes: Sizes) -> PerRound:
+    def _chances(self, rate: Array | None, rounds: Rounds, sizes: Sizes) -> PerRound:
         if rate is not None:
             return chances_at(rate, sizes.deviation)
         # A chance too small for the coins to draw counts as none.
         given = rules.during(self.schedule, rounds).astype(sizes.deviation.dtype)
         return jnp.where((sizes.deviation > 0) & (given > 2.0**-24), given, 0)
 
-    def _plan(self, game: Game, key: PRNGKeyArray | None) -> tuple[Array | None, Sizes, PerRound]:
+    def _plan(self, game: Game, key: Key) -> tuple[Array | None, Sizes, PerRound]:
         """λ, unless the schedule is given; each round's sizes; and q̄."""
         buyer, rate = self._buyer(game), self._rate
         sizes = buyer.kind.all_sizes()
@@ -144,7 +135,7 @@ class LabelEfficient(Querying):
             return self
         return self._replace(_rate=_planned(self, rules.as_game(game), checks.as_key(key))[0])
 
-    def query_schedule(self, experts: Experts, *, key: PRNGKeyArray | None = None) -> Float[Array, " rounds"]:
+    def query_schedule(self, experts: Experts, *, key: Key = None) -> PerRound:
         """The chances q̄. No round's chance of a query exceeds its entry.
 
         Args:
@@ -167,7 +158,7 @@ class LabelEfficient(Querying):
         key = _sampling_key(buyer.kind, key, "bound")
         return Bound(schedule_bound(buyer.kind, sizes, chances, buyer.cost, buyer.budget, key, count))
 
-    def init(self, game: Game, key: PRNGKeyArray | None) -> PlayoutState:
+    def init(self, game: Game, key: Key) -> PlayoutState:
         key, count = checks.need_key(key, "querying at random"), self.playouts or default_count(game.rounds)
         check_shared(count, game.shape)
         rate, _, chances = self._plan(game, key)
@@ -190,7 +181,12 @@ class LabelEfficient(Querying):
         return Drawn(kind.facts(columns), sizes.reach, chances, coins.words(state.key, rounds)[:, 0], *draws)
 
     def step(self, state: PlayoutState, row: Row) -> tuple[PlayoutState, Decision]:
-        buyer, now, choosing, halvings = self._buyer(self._game), drawn(self, state, row), state.choosing, jnp.int32(0)
+        buyer, now, choosing, halvings = (
+            self._buyer(self._game),
+            protocol.drawn(self, state, row),
+            state.choosing,
+            jnp.int32(0),
+        )
         if choosing:
             choosing = PlayoutSet(choosing.totals - buyer.kind.move(now.facts, now.choosing), choosing.key)
             halvings = buyer.halvings(choosing.totals, state.purchases, now)
@@ -201,7 +197,7 @@ class LabelEfficient(Querying):
         return state, Decision(prediction, chance, coins.succeeds(now.coin, chance), note=halvings)
 
     def observe(self, state: PlayoutState, row: Row, feedback: Feedback) -> PlayoutState:
-        buyer, now, made = self._buyer(self._game), drawn(self, state, row), feedback.decision
+        buyer, now, made = self._buyer(self._game), protocol.drawn(self, state, row), feedback.decision
         position = state.position.after(buyer.kind.charges(now.facts, feedback.as_float, feedback.weight))
         purchases = buyer.learn(state.purchases, now, feedback.as_float, feedback.weight, made.queried, made.note)
         purchases = jax.lax.stop_gradient(purchases)
@@ -209,9 +205,9 @@ class LabelEfficient(Querying):
 
     def sweep(
         self, state: PlayoutState, rows: Row, outcomes: PerRound, weights: Weights = None
-    ) -> tuple[PlayoutState, Decision]:
+    ) -> tuple[Any, Decision]:
         """Find every query first. The position's path is then known, so all predictions can be made at once."""
-        buyer, block, weights = self._buyer(self._game), self.draw(state, rows), or_ones(weights, outcomes)
+        buyer, block, weights = self._buyer(self._game), self.draw(state, rows), protocol.or_ones(weights, outcomes)
         choosing, purchases, chances = state.choosing, state.purchases, block.scheduled
         if choosing:
             totals, purchases, halvings = buyer.adapt(choosing.totals, purchases, block, outcomes, weights)
@@ -220,7 +216,7 @@ class LabelEfficient(Querying):
         offered = buyer.offered(chances, state.purchases.labels + jnp.cumsum(wanted) - wanted)
         queries = Decision(chances, offered, coins.succeeds(block.coin, offered))
         seen = jnp.where(queries.queried, outcomes, 0)
-        charges = jax.vmap(buyer.kind.charges)(block.facts, seen, weights * importance(queries))
+        charges = jax.vmap(buyer.kind.charges)(block.facts, seen, weights * protocol.importance(queries))
         totals, predictions = buyer.kind.predictions(
             state.predicting.totals, state.position.behind, block.facts, block.predicting, chances, charges
         )
@@ -265,7 +261,7 @@ def rows_to_label(forecaster: Forecaster, experts: Experts, *, key: PRNGKeyArray
 
 @jax.jit
 @tracing.portable
-def _planned(forecaster: LabelEfficient, game: Game, key: PRNGKeyArray | None) -> tuple[Array | None, PerRound]:
+def _planned(forecaster: LabelEfficient, game: Game, key: Key) -> tuple[Array | None, PerRound]:
     rate, _, chances = forecaster._plan(game, key)
     return rate, checks.nan_unless(forecaster._is_sound() & rules.is_valid(game), chances)
 
@@ -275,15 +271,15 @@ def default_count(rounds: int) -> int:
     return max(128, 2 ** math.ceil(math.log2(8 * math.cbrt(rounds))))
 
 
-def _sampling_key(kind: QueryPlayouts, key: PRNGKeyArray | None, purpose: str) -> PRNGKeyArray | None:
+def _sampling_key(kind: BinaryPlayouts, key: Key, purpose: str) -> Key:
     return None if is_exact(kind) else coins.stream(checks.need_key(key, f"sampling the {purpose}"), purpose)
 
 
 class OraclePlan(Result):
     """q̄, the count of labels so far, and if q adapts, a second walk whose playouts choose it and predict nothing."""
 
-    chances: Float[Array, " rounds"]
-    labels: Int[Array, ""]
+    chances: PerRound
+    labels: Index
     choosing: Any
 
 
@@ -305,14 +301,14 @@ class OracleLabelEfficient(OracleMinimax):
         assert state.key is not None
         return oracle_draws(coins.stream(state.key, name), state.plan.chances, self.rule.playouts)
 
-    def init(self, game: Game, key: PRNGKeyArray | None) -> OracleState:
+    def init(self, game: Game, key: Key) -> OracleState:
         key = checks.need_key(key, "querying at random")
         state = OracleState(None, key, OraclePlan(self.rule._plan(game, key)[2], jnp.int32(0), None))
         choosing = game.experts._open(self._future(state, "choosing")) if self.rule._adapts else None
         plan = replace(state.plan, choosing=lax.stop_gradient(choosing))
         return OracleState(game.experts._open(self._future(state)), key, plan)
 
-    def _adapted(self, state: OracleState, row: Row) -> tuple[Any, Float[Array, ""]]:
+    def _adapted(self, state: OracleState, row: Row) -> tuple[Any, Number]:
         """The second walk, and the share of q̄ with the least J(q) = q · cost + q/2 · (W(1/q) + W(−1/q) − 2 W(0))."""
         state, experts, cost = lax.stop_gradient(
             (state, self.game.experts, jnp.asarray(self.rule.label_cost, row.dtype))
@@ -328,10 +324,8 @@ class OracleLabelEfficient(OracleMinimax):
 
     def _queries(self, state: OracleState, rounds: Rounds, share: Any = 1) -> tuple[Array, Decision]:
         assert state.key is not None
-        chances, coin = (
-            share * state.plan.chances[rounds],
-            coins.words(coins.stream(state.key, "queries"), rounds)[:, 0],
-        )
+        chances = share * state.plan.chances[rounds]
+        coin = coins.words(coins.stream(state.key, "queries"), rounds)[:, 0]
         wanted = coins.succeeds(coin, chances).astype(jnp.int32)
         offered = self.rule._buyer(self.game).offered(chances, state.plan.labels + jnp.cumsum(wanted) - wanted)
         return chances, Decision(chances, offered, coins.succeeds(coin, offered))

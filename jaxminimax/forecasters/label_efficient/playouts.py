@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
 from jaxminimax.classes.oracle import Draws, Rounds
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels import coins, tracing
+from jaxminimax.kernels import Table, coins, tracing
 from jaxminimax.kernels.blocks import add_up, matmul, sums_before, take_away
 from jaxminimax.kernels.reductions import clip_rounding, hard_maximum, safe_sqrt
 from jaxminimax.kernels.sweeps import Lead, Totals, best_with, sweep_block
@@ -26,6 +26,10 @@ from jaxminimax.values.totals import centred_bests, class_signs, in_batches
 Facts = Any
 Chances = Float[Array, " rounds"]
 PerRound = Float[Array, "*rounds"]
+
+# A ranking's scores lie in (−3/2, 3/2), so two experts' moves differ by less than this.
+_SPAN = 3.0
+_SLOPE_PLAYOUTS, _STEP = 64, 2.0**-4
 
 
 class Sizes(NamedTuple):
@@ -48,100 +52,12 @@ class RoundDraws(NamedTuple):
     words: UInt32[Array, "*block playouts"] | None = None
 
 
-@dataclass(frozen=True)
-class QueryPlayouts:
-    """The playouts of one kind of game, as the forecaster, its bound and its schedule use them.
-
-    `later` holds the totals of the rounds after the present one, and `behind` is −r. W(v) is the mean over playouts of
-    the best of `later − behind + v`. Only the methods on the whole game read the table.
-    """
-
-    game: Game
-
-    # A block of rounds
-
-    def facts(self, columns: Array) -> Facts:
-        raise NotImplementedError
-
-    def sizes(self, columns: Array) -> Sizes:
-        raise NotImplementedError
-
-    def draws(self, key: PRNGKeyArray, rounds: Int[Array, " block"], chances: PerRound, count: int) -> RoundDraws:
-        """The draws of `count` playouts."""
-        return RoundDraws(weights(key, rounds, chances, count))
-
-    def added(self, totals: Totals, facts: Facts, draws: RoundDraws) -> Totals:
-        """The totals with these rounds' moves, less the experts' mean."""
-        raise NotImplementedError
-
-    def predictions(
-        self, totals: Totals, behind: PerExpert, facts: Facts, draws: RoundDraws, chances: PerRound, charges: Array
-    ) -> tuple[Totals, Array]:
-        """The totals after the block and each round's `prediction`, given what each round charges the experts."""
-        raise NotImplementedError
-
-    # One round
-
-    def unit(self, facts: Facts, words: UInt32[Array, " playouts"] | None) -> Float[Array, "experts #playouts"]:
-        """The round's move of a playout's totals at weight 1. Its negative is as likely."""
-        raise NotImplementedError
-
-    def move(self, facts: Facts, draws: RoundDraws) -> Totals:
-        """The round's move of the totals."""
-        return self.unit(facts, draws.words) * draws.weights[None]
-
-    def charges(self, facts: Facts, outcome: Number, weight: Number) -> PerExpert:
-        """The experts' weighted losses, up to a constant."""
-        raise NotImplementedError
-
-    def prediction(self, later: Totals, behind: PerExpert, facts: Facts, chance: Number) -> Prediction:
-        """The prediction that makes the adversary indifferent, at this chance of a query."""
-        raise NotImplementedError
-
-    def risk(self, later: Totals, behind: PerExpert, facts: Facts) -> Callable[[Number], Number]:
-        """q ↦ J(q)/q − cost: how much a query at chance q raises the potential. It is not negative."""
-        raise NotImplementedError
-
-    @property
-    def options(self) -> int:
-        """The number of equally likely moves that `every_unit` lists."""
-        raise NotImplementedError
-
-    def every_unit(self, facts: Facts) -> Float[Array, "options experts"]:
-        raise NotImplementedError
-
-    def best(self, totals: Float[Array, "playouts experts"]) -> Float[Array, " playouts"]:
-        """The best expert's total, for each sum of the moves that `every_unit` lists."""
-        return hard_maximum(totals, 1)
-
-    # The whole game
-
-    def stand_in(self, key: PRNGKeyArray) -> tuple[Float[Array, "experts rounds"], float]:
-        """A binary table and a scale, whose totals under fair signs have about the covariance of this game's."""
-        raise NotImplementedError
-
-    def all_sizes(self) -> Sizes:
-        def step(_: None, rounds: Array) -> tuple[None, Sizes]:
-            return None, self.sizes(rules.columns(self.game, rounds)[0])
-
-        return rules.scan_rounds(step, None, self.game)[1]
-
-    def totals(self, chances: Float[Array, " rounds"], key: PRNGKeyArray, count: int) -> Totals:
-        """Each expert's total over the whole game on each of `count` playouts."""
-
-        def step(totals: Totals, rounds: Array) -> tuple[Totals, None]:
-            draws = self.draws(key, rounds, rules.during(chances, rounds), count)
-            return self.added(totals, self.facts(rules.columns(self.game, rounds)[0]), draws), None
-
-        return rules.scan_rounds(step, jnp.zeros((self.game.count, count), self.game.dtype), self.game, count)[0]
-
-
 def inverse(chances: Array) -> Array:
     """1/q, and 0 where q is 0."""
     return jnp.where(chances > 0, 1 / jnp.where(chances > 0, chances, 1), 0)
 
 
-def words(key: PRNGKeyArray, rounds: Int[Array, " block"], count: int) -> UInt32[Array, "block count"]:
+def words(key: PRNGKeyArray, rounds: Rounds, count: int) -> UInt32[Array, "block count"]:
     """A word for each playout from two for its round, since a Threefry call each would cost more than the game.
 
     The first seed is uniform and the mixing is a bijection, so each playout is exactly a fair one.
@@ -150,9 +66,7 @@ def words(key: PRNGKeyArray, rounds: Int[Array, " block"], count: int) -> UInt32
     return coins.mixed(seeds[:, :1] + (seeds[:, 1:] | 1) * jnp.arange(count, dtype=jnp.uint32)[None])
 
 
-def weights(
-    key: PRNGKeyArray, rounds: Int[Array, " block"], chances: Float[Array, " block"], count: int
-) -> Float[Array, "block playouts"]:
+def weights(key: PRNGKeyArray, rounds: Rounds, chances: PerRound, count: int) -> Float[Array, "block playouts"]:
     """Each playout's weight on each of these rounds."""
     drawn = words(key, rounds, count)
     sizes = coins.signs_of(drawn, chances.dtype) * inverse(chances)[:, None]
@@ -179,39 +93,57 @@ def _centred(advice: Float[Array, "experts block"]) -> Float[Array, "experts blo
     return gaps - gaps.mean(axis=0, keepdims=True)
 
 
-class BinaryPlayouts(QueryPlayouts):
-    """The binary game, where a round moves a playout by its weight times g = F − m."""
+@dataclass(frozen=True)
+class BinaryPlayouts:
+    """The binary game, where a round moves a playout by its weight times g = F − m. Subclasses cover other games.
 
-    def facts(self, columns: Float[Array, "block experts"]) -> Gains:
+    `later` holds the totals of the rounds after the present one, and `behind` is −r. W(v) is the mean over playouts of
+    the best of `later − behind + v`. Only `stand_in`, `all_sizes` and `totals` read the table.
+    """
+
+    game: Game
+
+    def facts(self, columns: Array) -> Facts:
         advice, gains = columns.T, _centred(columns.T)
         return Gains(gains.T, advice[0] - gains[0], advice.min(axis=0), advice.max(axis=0))
 
-    def sizes(self, columns: Float[Array, "block experts"]) -> Sizes:
+    def sizes(self, columns: Array) -> Sizes:
         spread = columns.T.max(axis=0) - columns.T.min(axis=0)
         # A float32 deviation may be 0 where the experts differ.
         deviation = jnp.maximum(safe_sqrt((_centred(columns.T) ** 2).mean(axis=0)), 1e-12)
         return Sizes(jnp.where(spread == 0, 0, deviation), spread, spread / 2, spread / 2)
 
-    def added(self, totals: Totals, facts: Gains, draws: RoundDraws) -> Totals:
+    def draws(self, key: PRNGKeyArray, rounds: Rounds, chances: PerRound, count: int) -> RoundDraws:
+        return RoundDraws(weights(key, rounds, chances, count))
+
+    def added(self, totals: Totals, facts: Facts, draws: RoundDraws) -> Totals:
+        """Add a block's moves to the totals, less the experts' mean."""
         return totals + matmul(facts.gains.T, draws.weights)
 
     def predictions(
-        self, totals: Totals, behind: PerExpert, facts: Gains, draws: RoundDraws, chances: PerRound, charges: Array
+        self, totals: Totals, behind: PerExpert, facts: Facts, draws: RoundDraws, chances: PerRound, charges: Array
     ) -> tuple[Totals, Array]:
+        """Return the totals after a block and its predictions, given what each round charges the experts."""
         jumps = facts.gains * inverse(chances)[:, None]
         (totals, _), *best = sweep_block(totals, Lead.of(behind), facts.gains, draws.weights, -charges, jumps)
         return totals, facts.equalising(chances, *best)
 
-    def unit(self, facts: Gains, words: Array | None) -> Float[Array, "experts 1"]:
+    def unit(self, facts: Facts, words: Array | None) -> Float[Array, "experts #playouts"]:
+        """Return a round's move of a playout's totals at weight 1. Its negative is as likely."""
         return facts.gains[:, None]
 
-    def charges(self, facts: Gains, outcome: Number, weight: Number) -> PerExpert:
+    def move(self, facts: Facts, draws: RoundDraws) -> Totals:
+        return self.unit(facts, draws.words) * draws.weights[None]
+
+    def charges(self, facts: Facts, outcome: Number, weight: Number) -> PerExpert:
+        """Return the experts' weighted losses, up to a constant."""
         return weight * (1 - 2 * outcome) * facts.gains
 
-    def prediction(self, later: Totals, behind: PerExpert, facts: Gains, chance: Number) -> Number:
+    def prediction(self, later: Totals, behind: PerExpert, facts: Facts, chance: Number) -> Prediction:
         return facts.equalising(chance, *_either_way(later, behind, facts, chance))
 
-    def risk(self, later: Totals, behind: PerExpert, facts: Gains) -> Callable[[Number], Number]:
+    def risk(self, later: Totals, behind: PerExpert, facts: Facts) -> Callable[[Number], Number]:
+        """Return q ↦ J(q)/q − cost: how much a query at chance q raises the potential."""
         (still,) = best_with(later, -behind[None])
 
         def half_curvature(chance: Number) -> Number:
@@ -222,23 +154,38 @@ class BinaryPlayouts(QueryPlayouts):
 
     @property
     def options(self) -> int:
+        """The number of equally likely moves that `every_unit` lists."""
         return 2
 
-    def every_unit(self, facts: Gains) -> Float[Array, "2 experts"]:
+    def every_unit(self, facts: Facts) -> Float[Array, "options experts"]:
         return jnp.stack([-facts.gains, facts.gains])
 
-    def stand_in(self, key: PRNGKeyArray) -> tuple[Float[Array, "experts rounds"], float]:
+    def best(self, totals: Float[Array, "playouts experts"]) -> Float[Array, " playouts"]:
+        """Return the best expert's total, for each sum of the moves that `every_unit` lists."""
+        return hard_maximum(totals, 1)
+
+    def stand_in(self, key: PRNGKeyArray) -> tuple[Table, float]:
+        """Return a binary table and a scale, whose totals under fair signs have about this game's covariance."""
         return self.game.table, 1.0
+
+    def all_sizes(self) -> Sizes:
+        game = self.game
+        return rules.scan_rounds(lambda _, rounds: (None, self.sizes(rules.columns(game, rounds)[0])), None, game)[1]
+
+    def totals(self, chances: Chances, key: PRNGKeyArray, count: int) -> Totals:
+        """Each expert's total over the whole game on each of `count` playouts."""
+
+        def step(totals: Totals, rounds: Array) -> tuple[Totals, None]:
+            draws = self.draws(key, rounds, rules.during(chances, rounds), count)
+            return self.added(totals, self.facts(rules.columns(self.game, rounds)[0]), draws), None
+
+        return rules.scan_rounds(step, jnp.zeros((self.game.count, count), self.game.dtype), self.game, count)[0]
 
 
 def _either_way(later: Totals, behind: PerExpert, facts: Gains, chance: Number) -> Float[Array, "2 playouts"]:
     """Each playout's best total after a query that shows a 1, and after one that shows a 0."""
     jump = inverse(chance) * facts.gains
     return best_with(later, jnp.stack([jump - behind, -jump - behind]))
-
-
-# Scores lie in (−3/2, 3/2), so two experts' moves differ by less than this.
-_SPAN = 3.0
 
 
 class Disputes(NamedTuple):
@@ -248,7 +195,7 @@ class Disputes(NamedTuple):
     slots: rankings.Slots
 
 
-class MulticlassPlayouts(QueryPlayouts):
+class MulticlassPlayouts(BinaryPlayouts):
     """0-1 loss on K classes, where a round moves a playout by its weight times a ranking's scores."""
 
     def facts(self, columns: Array) -> Disputes:
@@ -277,9 +224,8 @@ class MulticlassPlayouts(QueryPlayouts):
         deviation, spread, reach = (jnp.where(k > 1, size, 0) for size in (deviation, spread, reach))
         return Sizes(deviation, spread, reach, blind)
 
-    def draws(self, key: PRNGKeyArray, rounds: Int[Array, " block"], chances: PerRound, count: int) -> RoundDraws:
-        weights = super().draws(key, rounds, chances, count).weights
-        return RoundDraws(weights, words(coins.stream(key, "rankings"), rounds, count))
+    def draws(self, key: PRNGKeyArray, rounds: Rounds, chances: PerRound, count: int) -> RoundDraws:
+        return RoundDraws(weights(key, rounds, chances, count), words(coins.stream(key, "rankings"), rounds, count))
 
     def added(self, totals: Totals, facts: Disputes, draws: RoundDraws) -> Totals:
         totals = add_up(self.move, totals, (facts, draws))
@@ -296,7 +242,7 @@ class MulticlassPlayouts(QueryPlayouts):
         )
         return totals, jax.vmap(self._filled)(gains, facts, chances)
 
-    def unit(self, facts: Disputes, words: UInt32[Array, " playouts"] | None) -> Totals:
+    def unit(self, facts: Disputes, words: Array | None) -> Totals:
         assert words is not None
         return rankings.ranking_moves(self.game, *facts, words)
 
@@ -330,7 +276,7 @@ class MulticlassPlayouts(QueryPlayouts):
     def every_unit(self, facts: Disputes) -> Float[Array, "options experts"]:
         return self.unit(facts, jnp.arange(self.options, dtype=jnp.uint32)).T
 
-    def stand_in(self, key: PRNGKeyArray) -> tuple[Float[Array, "experts rounds"], float]:
+    def stand_in(self, key: PRNGKeyArray) -> tuple[Table, float]:
         """One ranking of each round, which the signs then flip."""
 
         def step(_: None, rounds: Array) -> tuple[None, Array]:
@@ -339,10 +285,6 @@ class MulticlassPlayouts(QueryPlayouts):
             return None, (moves - moves.min(axis=1, keepdims=True)) / _SPAN
 
         return jnp.minimum(rules.scan_rounds(step, None, self.game)[1].T, 1), _SPAN
-
-
-_SLOPE_PLAYOUTS = 64
-_STEP = 2.0**-4
 
 
 def oracle_draws(key: PRNGKeyArray, chances: Chances, count: int) -> Draws:
@@ -367,7 +309,7 @@ class OraclePlayouts(BinaryPlayouts):
     def best(self, totals: Float[Array, "playouts rounds"]) -> Float[Array, " playouts"]:
         return self.game.experts._bests(Draws(lambda rounds: totals.T[rounds], len(totals)))
 
-    def rough_regret(self, scales: Float[Array, " rounds"], key: PRNGKeyArray | None) -> Number:
+    def rough_regret(self, scales: Chances, key: PRNGKeyArray | None) -> Number:
         """E h of fair signs times these scales, from a few playouts."""
         experts = self.game.experts
         fair = Independent(experts._position_playouts // 16)
@@ -380,7 +322,7 @@ class OraclePlayouts(BinaryPlayouts):
 
         return in_batches(experts, fair.count, batch_of).mean()
 
-    def slopes(self, chances: Chances, key: PRNGKeyArray) -> Float[Array, " rounds"]:
+    def slopes(self, chances: Chances, key: PRNGKeyArray) -> Chances:
         """The gradient of E h in the chances, with each round's own weight averaged exactly. It costs a game."""
         experts, factors = self.game.experts, jnp.array([1 + _STEP, 1 - _STEP], chances.dtype)
 
@@ -401,8 +343,8 @@ class OraclePlayouts(BinaryPlayouts):
         return jax.vmap(along)(jax.random.split(key, min(_SLOPE_PLAYOUTS, experts._game_playouts))).mean(axis=0)
 
 
-def query_playouts(game: Game) -> QueryPlayouts:
-    """The playouts that suit a game. It raises for a loss that has none."""
+def query_playouts(game: Game) -> BinaryPlayouts:
+    """Choose the playouts for a game, or refuse a loss that has none."""
     if game.is_class:
         return OraclePlayouts(game)
     if game.is_binary:

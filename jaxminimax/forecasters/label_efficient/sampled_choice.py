@@ -9,9 +9,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, UInt32
 
 from jaxminimax.advisers.leader import Tally
-from jaxminimax.forecasters.label_efficient.playouts import Facts, PerRound, QueryPlayouts, RoundDraws, inverse
+from jaxminimax.forecasters.label_efficient.playouts import BinaryPlayouts, Facts, PerRound, RoundDraws, inverse
 from jaxminimax.forecasters.label_efficient.schedule import Budget
-from jaxminimax.kernels import coins
+from jaxminimax.kernels import Index, Rounds, coins
 from jaxminimax.kernels.blocks import least_of_convex, scan_events
 from jaxminimax.kernels.sweeps import Totals
 from jaxminimax.losses.loss import Number
@@ -44,15 +44,15 @@ class Purchases(NamedTuple):
     """The position that the labels so far give, their number, and how often the last round halved q̄."""
 
     position: Tally
-    labels: Int[Array, ""]
-    halvings: Int[Array, ""]
+    labels: Index
+    halvings: Index
 
 
 @dataclass(frozen=True)
 class SampledChoice:
     """The rule for queries in one game."""
 
-    kind: QueryPlayouts
+    kind: BinaryPlayouts
     cost: Number
     budget: Budget
 
@@ -63,7 +63,7 @@ class SampledChoice:
         spent = labels >= self.budget if isinstance(self.budget, int) else labels.astype(chance.dtype) >= self.budget
         return jnp.where(spent, 0, chance)
 
-    def halvings(self, later: Totals, past: Purchases, drawn: Drawn) -> Int[Array, ""]:
+    def halvings(self, later: Totals, past: Purchases, drawn: Drawn) -> Index:
         """Count how often to halve q̄ for the least J(q) = q · (cost + risk(q)), which is convex in q."""
         later, past, drawn, cost = lax.stop_gradient((later, past, drawn, self.cost))
         fractions = jnp.asarray(FRACTIONS, later.dtype)
@@ -84,7 +84,7 @@ class SampledChoice:
 
     def adapt(
         self, totals: Totals, past: Purchases, block: Drawn, outcomes: PerRound, weights: PerRound
-    ) -> tuple[Totals, Purchases, Int[Array, " block"]]:
+    ) -> tuple[Totals, Purchases, Rounds]:
         """The totals and the purchases after a block, and each round's halvings. None of them has a gradient."""
 
         def decide(later: Totals, past: Purchases, now: tuple[Drawn, Number, Number]) -> tuple[Array, Bool[Array, ""]]:

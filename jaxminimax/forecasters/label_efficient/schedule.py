@@ -10,15 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxminimax._checks import need_key
+from jaxminimax.engine.protocol import Key
 from jaxminimax.forecasters.label_efficient.playouts import (
+    BinaryPlayouts,
     Chances,
     Facts,
     OraclePlayouts,
     PerRound,
-    QueryPlayouts,
     RoundDraws,
     Sizes,
     inverse,
@@ -55,7 +56,7 @@ def chances_at(rate: Number, deviations: PerRound) -> PerRound:
     return jnp.minimum(rate * deviations, 1)
 
 
-def best_rate(kind: QueryPlayouts, sizes: Sizes, cost: Number, budget: Budget, key: PRNGKeyArray | None) -> Number:
+def best_rate(kind: BinaryPlayouts, sizes: Sizes, cost: Number, budget: Budget, key: Key) -> Number:
     """The λ that minimises the bound, as far as a sampled search finds it. The bound holds for any λ."""
     game, sizes, cost = lax.stop_gradient((kind.game, sizes, cost))
     kind, horizon = type(kind)(game), rules.horizon(game)
@@ -99,18 +100,18 @@ def best_rate(kind: QueryPlayouts, sizes: Sizes, cost: Number, budget: Budget, k
     return jnp.where((cost == 0) & (cap >= horizon), 2**_ALWAYS, rate)
 
 
-def is_exact(kind: QueryPlayouts) -> bool:
+def is_exact(kind: BinaryPlayouts) -> bool:
     """Whether the game is short enough to list every playout."""
     return (1 + kind.options) ** min(kind.game.rounds, 15) <= _EXACT_PLAYOUTS
 
 
 def schedule_bound(
-    kind: QueryPlayouts,
+    kind: BinaryPlayouts,
     sizes: Sizes,
     chances: Chances,
     cost: Number,
     budget: Budget,
-    key: PRNGKeyArray | None,
+    key: Key,
     count: int,
 ) -> Estimate:
     """Compute cost · Σ q̄ + `overrun` + E max_f (a playout's total): exactly if there is no key, or from playouts."""
@@ -126,7 +127,7 @@ def schedule_bound(
     return Estimate(cost * chances.sum() + overrun(sizes.spread, chances, budget) + total, regret.stderr)
 
 
-def overrun(spread: Float[Array, " rounds"], chances: Chances, budget: Budget) -> Number:
+def overrun(spread: Chances, chances: Chances, budget: Budget) -> Number:
     """Σ_t spread_t · P(more than `budget` queries before t), with Chernoff's bound for that chance."""
     if budget is None or (isinstance(budget, int) and budget >= len(chances)):
         return jnp.zeros((), spread.dtype)
@@ -140,7 +141,7 @@ def overrun(spread: Float[Array, " rounds"], chances: Chances, budget: Budget) -
     return (spread * jnp.where(in_tail, jnp.exp(exponent), possible.astype(spread.dtype))).sum()
 
 
-def _too_rare(spread: Float[Array, " rounds"], chances: Chances, count: int) -> Bool[Array, " rounds"]:
+def _too_rare(spread: Chances, chances: Chances, count: int) -> Bool[Array, " rounds"]:
     """The rounds whose jumps of spread/q̄ are so large and rare that the playouts would miss them."""
     octaves = jnp.clip(jnp.frexp(lax.stop_gradient(spread * inverse(chances)))[1] + 32, 0, 63)
     queries = jnp.zeros(64, chances.dtype).at[octaves].add(count * lax.stop_gradient(chances))
@@ -148,7 +149,7 @@ def _too_rare(spread: Float[Array, " rounds"], chances: Chances, count: int) -> 
     return (chances == 0) | (as_large[octaves] < _ENOUGH_QUERIES)
 
 
-def _enumerated(kind: QueryPlayouts, chances: Chances) -> Number:
+def _enumerated(kind: BinaryPlayouts, chances: Chances) -> Number:
     facts = kind.facts(rules.columns(kind.game, jnp.arange(len(chances), dtype=jnp.int32))[0])
     moves = jnp.pad(jax.vmap(kind.every_unit)(facts) * inverse(chances)[:, None, None], ((0, 0), (1, 0), (0, 0)))
     odds = jnp.concatenate([1 - chances[:, None], jnp.repeat(chances[:, None] / kind.options, kind.options, 1)], 1)
@@ -156,7 +157,7 @@ def _enumerated(kind: QueryPlayouts, chances: Chances) -> Number:
     return (functools.reduce(jnp.kron, odds) * kind.best(totals)).sum()
 
 
-def _sampled(kind: QueryPlayouts, chances: Chances, key: PRNGKeyArray, count: int) -> Estimate:
+def _sampled(kind: BinaryPlayouts, chances: Chances, key: PRNGKeyArray, count: int) -> Estimate:
     totals = kind.totals(lax.stop_gradient(chances), key, count)
     mean, stderr = average(totals.max(axis=0), exact=False)
     frozen = lax.stop_gradient((kind.game, totals[:, :_SLOPE_PLAYOUTS]))

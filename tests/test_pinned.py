@@ -18,6 +18,12 @@ MASK = np.arange(ROUNDS) % 3 != 1
 POINTS = np.random.default_rng(2).random((ROUNDS, 2)).astype(np.float32)
 
 
+def with_signal(kind, **rules):
+    """Experts who lean to the outcome. Among random ones, one ulp can move `Stack` by 0.05."""
+    truth = np.eye(games.CLASSES)[games.outcomes(kind, ROUNDS).astype(int)]
+    return jm.Game(np.float32(0.7 * games.table(kind, ROUNDS) + 0.3 * truth), games.KINDS[kind][0], **rules)
+
+
 def played(forecaster, kind="binary", *, rounds=ROUNDS, experts=None, bound=True, **rules):
     game = games.game(kind, rounds, **rules) if experts is None else experts
     record = jm.play(forecaster, game, games.outcomes(kind, rounds), key=KEY)
@@ -26,8 +32,10 @@ def played(forecaster, kind="binary", *, rounds=ROUNDS, experts=None, bound=True
     return results | ({"bound": jm.regret_bound(forecaster, game, key=KEY, playouts=64)} if bound else {})
 
 
-def advised(adviser, kind, observed=None, **rules):
-    advice = jm.advise(adviser, games.game(kind, ROUNDS, **rules), games.outcomes(kind, ROUNDS), observed=observed)
+def advised(adviser, kind, observed=None, *, experts=None, **rules):
+    advice = jm.advise(
+        adviser, experts or games.game(kind, ROUNDS, **rules), games.outcomes(kind, ROUNDS), observed=observed
+    )
     results = {"predictions": advice.predictions, "probabilities": advice.probabilities}
     return results | ({} if advice.weights is None else {"weights": advice.weights[-4:]})
 
@@ -63,7 +71,9 @@ CASES = {
     "guarded": lambda: played(guarded(), gaps=True),
     "guarded, listed advice": lambda: played(guarded(POINTS[:, 0], 0.5)),
     "guarded stack, labels": lambda: played(guarded(advisers.Stack()), "labels", gaps=True),
-    "guarded stack, log classes": lambda: played(guarded(advisers.Stack()), "log classes"),
+    "guarded stack, log classes": lambda: played(
+        guarded(advisers.Stack()), "log classes", experts=with_signal("log classes")
+    ),
     "guarded mixture, square": lambda: played(guarded(advisers.Mixture()), "square", gaps=True),
     "guarded mixture, absolute": lambda: played(guarded(advisers.Mixture()), "absolute"),
     "guarded, chances": lambda: played(guarded(), "chances"),
@@ -86,7 +96,7 @@ CASES = {
     "fixed share": lambda: played(baselines.FixedShare(), "brier", bound=False),
     "advice of the leader": lambda: advised(advisers.Leader(), "binary", MASK, gaps=True),
     "advice of the stack": lambda: advised(advisers.Stack(), "brier", MASK),
-    "late advice of the stack": lambda: advised(advisers.Stack(), "chances", delay=2),
+    "late advice of the stack": lambda: advised(advisers.Stack(), "chances", experts=with_signal("chances", delay=2)),
     "late advice of the mixture": lambda: advised(advisers.Mixture(), "square", delay=3, gaps=True),
     "stream": lambda: streamed("binary"),
     "stream, labels": lambda: streamed("labels"),

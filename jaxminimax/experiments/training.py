@@ -323,11 +323,10 @@ class _PartialModel(Settings):
                 return None
             return checks.as_float(checks.numeric("parameters", leaf))
 
-        trained, (leaves, structure) = jax.tree.map_with_path(floats, parameters), jax.tree.flatten(parameters)
-        fixed = (
-            leaf if own is None else None for leaf, own in zip(leaves, structure.flatten_up_to(trained), strict=True)
-        )
-        return cls(function, (structure, *fixed)), trained
+        leaves, structure = jax.tree.flatten_with_path(parameters)
+        trained = [floats(path, leaf) for path, leaf in leaves]
+        fixed = (leaf if own is None else None for (_, leaf), own in zip(leaves, trained, strict=True))
+        return cls(function, (structure, *fixed)), jax.tree.unflatten(structure, trained)
 
     def joined(self, floats: Any) -> Any:
         structure, *fixed = self.fixed

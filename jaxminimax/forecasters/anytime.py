@@ -1,39 +1,57 @@
-"""A guarded forecaster that needs no horizon, and the account that gives its bound at every moment.
+"""A guarded forecaster that needs no horizon, with a bound at every moment, and its calls on flat arrays.
 
 Regret is the inner forecaster's, plus the slack granted, less the slack that is left. The guard is granted a share of
 the inner bound as that grows, so the whole is at most the inner bound, that share, and any overdraft.
 """
 
-import dataclasses
-from dataclasses import dataclass
-from typing import Any, Self
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+import numpy as np
+from jaxtyping import Array, Bool, Float
 
-from jaxminimax._pytrees import Result, settings
-from jaxminimax.advisers.protocol import Adviser
-from jaxminimax.baselines.hedge import AdaHedge, SelfTuning, adapt, adaptive_bound
+from jaxminimax._pytrees import Result, Settings, settings
+from jaxminimax.advisers.protocol import as_adviser
+from jaxminimax.baselines.hedge import AdaHedge, HedgeState, SelfTuning, adapt, adaptive_bound
 from jaxminimax.engine.delay import with_delay
-from jaxminimax.engine.protocol import Decision, Feedback, Row, checked_step, feedback_on, first_state
+from jaxminimax.engine.protocol import (
+    Decision,
+    Feedback,
+    Key,
+    Learner,
+    Row,
+    Wrapper,
+    feedback_on,
+    first_state,
+    without_loss,
+)
 from jaxminimax.forecasters.guarded import DEFAULT_SHARE, Guard, GuardState
 from jaxminimax.forecasters.potentials import Aggregating
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import tracing
 from jaxminimax.kernels.blocks import add_exactly
+from jaxminimax.kernels.small import as_one_kernel
+from jaxminimax.losses.categorical import ZeroOne
 from jaxminimax.losses.loss import Loss, Number, PerExpert, Piecewise
-from jaxminimax.values.bounds import mixing_bound
+
+Flat = Float[Array | np.ndarray, " cells"]
+
+# Beyond this many cells of state, the work in a step outweighs the handing out of its kernels.
+_SMALL = 2**16
 
 
 @settings
 class Tangent(SelfTuning):
     """AdaHedge on the loss's tangent at its own prediction. Convexity makes that regret at least the true one."""
 
-    def observe(self, state: Any, row: Row, feedback: Feedback) -> Any:
-        return adapt(
-            *state, -row.loss.tangent_regrets(feedback.decision.prediction, row.predictions, feedback.outcome), 0.0
-        )
+    def observe(self, state: HedgeState, row: Row, feedback: Feedback) -> HedgeState:
+        regrets = row.loss.tangent_regrets(feedback.decision.prediction, row.predictions, feedback.outcome)
+        return adapt(*state, -regrets, 0.0)
 
 
 class Overdrawing(Guard):
@@ -43,17 +61,17 @@ class Overdrawing(Guard):
         return slack + saved
 
 
-class Account(Result):
-    """The guard's memory, and what the bound is made of.
+class AnytimeState(Result):
+    """The guard's state, and the parts of the bound.
 
     Attributes:
-        guard: the guard's memory.
+        guard: the guard's state.
         squares: for each copy that takes turns, its rounds' squared loss ranges, summed in units of `widest`.
-        residue: what rounding took from `squares`.
+        residue: the rounding error of `squares`.
         widest: each copy's widest range.
         granted: the slack granted so far.
         overdraft: the most that outcomes outside the range ever took the slack below 0.
-        overshoot: what outcomes outside a given range added to the regret to each expert.
+        overshoot: the regret to each expert that outcomes outside a given range added.
     """
 
     guard: GuardState
@@ -64,88 +82,222 @@ class Account(Result):
     overdraft: Number
     overshoot: PerExpert
 
+    def widened(self, index: Array, spread: Number) -> "AnytimeState":
+        """Add a round's range of losses to the copy whose turn it was."""
+        spread = jnp.where(jnp.arange(len(self.widest), dtype=index.dtype) == index % len(self.widest), spread, 0)
+        widest = jnp.maximum(self.widest, spread)
+        kept, new = (jnp.where(widest > 0, part / widest, 0) ** 2 for part in (self.widest, spread))
+        squares, residue = add_exactly(kept * self.squares, kept * self.residue, new)
+        return replace(self, squares=squares, residue=residue, widest=widest)
 
-def lacks_range(loss: Loss) -> bool:
-    """Whether one outcome can make two predictions' losses differ by any amount."""
+    def inner_bound(self, loss: Loss) -> Number:
+        """Sum the bounds of the inner forecaster's copies."""
+        count = len(self.overshoot)
+        if loss.mixability is not None:
+            return len(self.widest) * (math.log(count) / jnp.asarray(loss.mixability, self.granted.dtype))
+        return (self.widest * adaptive_bound(count, self.squares, jnp.ones_like(self.widest))).sum()
+
+    def bound(self, loss: Loss) -> Number:
+        """Bound the regret over the rounds whose outcomes have been observed."""
+        inner = self.inner_bound(loss)
+        allowed = jnp.maximum(DEFAULT_SHARE * inner, self.granted)
+        return inner + allowed + self.overdraft + jnp.maximum(self.overshoot.max(), 0)
+
+
+def _lacks_range(loss: Loss) -> bool:
+    """Test whether one outcome can make two predictions' losses differ by any amount."""
     return loss.outcome_count is None and not isinstance(loss, Piecewise) and None in (loss.low, loss.high)
 
 
-@dataclass(frozen=True)
-class Anytime:
-    """The rule for a game, of which it reads only the loss, the delay and the shape of a round."""
+def _spanning(row: Row, values: Array) -> Row:
+    """Give a loss that lacks a range the span of these values."""
+    return replace(row, loss=row.loss._replace(low=values.min(), high=values.max())) if _lacks_range(row.loss) else row
 
-    game: Game
-    guard: Guard
 
-    @classmethod
-    def of(cls, game: Game, adviser: Adviser) -> Self:
-        """The aggregating algorithm where the loss is mixable, and otherwise AdaHedge, guarded and advised."""
-        inner = Tangent() if lacks_range(game.loss) else AdaHedge() if game.loss.mixability is None else Aggregating()
-        guard = Overdrawing if lacks_range(game.loss) else Guard
-        return cls(game, guard(with_delay(inner, game), with_delay(adviser, game), 0.0, bool(game.delay)))
+@settings
+class Anytime(Wrapper):
+    """Grants slack to a guard as its bound grows. A feedback's weight must be 1, or 0 to strike its round out."""
 
-    def start(self) -> Account:
-        """The account before the first round."""
-        copies, experts = (jnp.zeros(size, self.game.dtype) for size in (self.game.delay + 1, self.game.count))
-        return Account(first_state(self.guard, self.game, None), copies, copies, copies, copies[0], copies[0], experts)
+    learner: Guard
 
-    def move(self, account: Account, now: Row) -> tuple[Account, Decision]:
-        """The move for a round, whose index need only be right modulo delay + 1."""
-        game = self._ranged(now.predictions)
-        if not lacks_range(self.game.loss):
-            account = _widened(account, now.index, game.loss.spread(now.predictions).astype(game.dtype))
-        granted = jnp.maximum(DEFAULT_SHARE * self._inner_bound(account), account.granted)
-        guard = dataclasses.replace(account.guard, slack=account.guard.slack + (granted - account.granted))
-        guard, move = checked_step(self.guard, guard, dataclasses.replace(now, loss=game.loss))
-        return dataclasses.replace(account, guard=guard, granted=granted), move
+    def init(self, game: Game, key: Key) -> AnytimeState:
+        copies, experts = (jnp.zeros(size, game.dtype) for size in (game.delay + 1, game.count))
+        return AnytimeState(super().init(game, key), copies, copies, copies, copies[0], copies[0], experts)
 
-    def learn(self, account: Account, now: Row, move: Decision, outcome: Number) -> Account:
-        """The account after a round's outcome. NaN strikes the round out."""
-        own, held = move.note.own, move.note.reserved
+    def draw(self, state: AnytimeState, rows: Row) -> Any:
+        return super().draw(state.guard, rows)
 
-        def struck_out(account: Account) -> Account:
-            guard = dataclasses.replace(account.guard, slack=account.guard.slack + held)
-            return dataclasses.replace(account, guard=guard)
+    def step(self, state: AnytimeState, row: Row) -> tuple[AnytimeState, Decision]:
+        if not _lacks_range(row.loss):
+            state = state.widened(row.index, row.loss.spread(row.predictions).astype(row.dtype))
+        granted = jnp.maximum(DEFAULT_SHARE * state.inner_bound(row.loss), state.granted)
+        guard = replace(state.guard, slack=state.guard.slack + (granted - state.granted))
+        guard, decision = super().step(guard, _spanning(row, row.predictions))
+        return replace(state, guard=guard, granted=granted), decision
 
-        def learned(account: Account) -> Account:
-            game = self._ranged(jnp.append(now.predictions, outcome)) if lacks_range(self.game.loss) else self.game
-            loss, row = game.loss, dataclasses.replace(now, loss=game.loss)
-            guard = self.guard.observe(account.guard, row, feedback_on(row, move, outcome))
-            overshoot = account.overshoot
-            if lacks_range(self.game.loss):
-                regrets = loss.tangent_regrets(own.prediction, now.predictions, outcome)
-                account = _widened(account, now.index, jnp.ptp(regrets))
+    def observe(self, state: AnytimeState, row: Row, feedback: Feedback) -> AnytimeState:
+        loss, column, outcome, decision = row.loss, row.predictions, feedback.as_float, feedback.decision
+
+        def struck_out(state: AnytimeState) -> AnytimeState:
+            return replace(state, guard=replace(state.guard, slack=state.guard.slack + decision.note.reserved))
+
+        def learned(state: AnytimeState) -> AnytimeState:
+            spanned = _spanning(row, jnp.append(column, outcome)) if _lacks_range(loss) else row
+            guard, overshoot = self.learner.observe(state.guard, spanned, feedback), state.overshoot
+            if _lacks_range(loss):
+                regrets = loss.tangent_regrets(decision.note.own.prediction, column, outcome)
+                state = state.widened(row.index, jnp.ptp(regrets))
             elif loss.low is not None:
                 ends = jnp.stack([outcome, loss.within(outcome)])
-                true, clipped = jax.vmap(loss.regrets, (None, None, 0))(move.prediction, now.predictions, ends)
+                true, clipped = jax.vmap(loss.regrets, (None, None, 0))(decision.prediction, column, ends)
                 overshoot += jnp.where(ends[0] == ends[1], 0, true - clipped)
-            overdraft = jnp.maximum(account.overdraft, -guard.slack)
-            return dataclasses.replace(account, guard=guard, overdraft=overdraft, overshoot=overshoot)
+            overdraft = jnp.maximum(state.overdraft, -guard.slack)
+            return replace(state, guard=guard, overdraft=overdraft, overshoot=overshoot)
 
-        return tracing.cond(jnp.isnan(outcome), struck_out, learned, account)
-
-    def bound(self, account: Account) -> Number:
-        """A bound on the regret over the rounds whose outcomes it has learned."""
-        inner = self._inner_bound(account)
-        allowed = jnp.maximum(DEFAULT_SHARE * inner, account.granted)
-        return inner + allowed + account.overdraft + jnp.maximum(account.overshoot.max(), 0)
-
-    def _inner_bound(self, account: Account) -> Number:
-        if not lacks_range(self.game.loss) and self.game.loss.mixability is not None:
-            return len(account.widest) * mixing_bound(self.game)
-        return (account.widest * adaptive_bound(self.game.count, account.squares, jnp.ones_like(account.widest))).sum()
-
-    def _ranged(self, values: Array) -> Game:
-        """The game, in which a loss without a range has the span of these values."""
-        if not lacks_range(self.game.loss):
-            return self.game
-        return self.game._replace(loss=self.game.loss._replace(low=values.min(), high=values.max()))
+        return tracing.cond(feedback.weight > 0, learned, struck_out, state)
 
 
-def _widened(account: Account, turn: Array, spread: Number) -> Account:
-    """The account with one more range of losses for the copy whose turn it is."""
-    spread = jnp.where(jnp.arange(len(account.widest)) == turn, spread, 0)
-    widest = jnp.maximum(account.widest, spread)
-    kept, new = (jnp.where(widest > 0, part / widest, 0) ** 2 for part in (account.widest, spread))
-    squares, residue = add_exactly(kept * account.squares, kept * account.residue, new)
-    return dataclasses.replace(account, squares=squares, residue=residue, widest=widest)
+class OpenRound(Result):
+    """A round that awaits its outcome: whether it could be played, the decision, and the row without its loss."""
+
+    sound: Bool[Array, ""]
+    decision: Decision
+    row: Row
+
+
+@settings
+class StreamRules(Settings):
+    """All that a stream's programs depend on. `shape` is that of a row."""
+
+    loss: Loss
+    delay: int
+    advice: Learner
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The precision of every array."""
+        return jax.dtypes.canonicalize_dtype(np.float64)
+
+    @property
+    def largest(self) -> float:
+        """The limit on a prediction or an outcome. A loss that overflowed would spoil every later round."""
+        power = 0.9 if isinstance(self.loss, Piecewise) else 0.4
+        return 10.0 ** math.floor(power * math.log10(np.finfo(self.dtype).max))
+
+    def game(self, rounds: int, delay: int = 0) -> Game:
+        """Make up a game with rows of this shape."""
+        table = np.random.default_rng(rounds).random((self.shape[0], rounds, *self.shape[1:]))
+        if table.ndim == 3:
+            table /= table.sum(axis=2, keepdims=True)
+        return Game(table.round() if isinstance(self.loss, ZeroOne) and table.ndim == 2 else table, self.loss, delay)
+
+    def check_advice(self) -> None:
+        """Refuse advice that begins differently in two games, or keeps a key."""
+        begun = []
+        for game in (self.game(7), self.game(8)):
+            fitted = as_adviser(self.advice).for_game(game)
+            begun.append(jax.tree.leaves((fitted, first_state(fitted, game, jax.random.key(0)))))
+        keeps_key = any(jnp.issubdtype(jnp.asarray(leaf).dtype, jax.dtypes.prng_key) for leaf in begun[0])
+        if keeps_key or not all(map(np.array_equal, *begun)):
+            raise ValueError(
+                f"advice {self.advice!r} needs the table, its length or a key, and a stream has none: use advice that "
+                "learns from the rounds so far, such as advisers.Mixture(), baselines.AdaHedge() or Hedge(rate)."
+            )
+
+
+class Layout:
+    """A pytree as one flat array, since each array that crosses a compiled call costs microseconds."""
+
+    def __init__(self, like: Any) -> None:
+        leaves, self._structure = jax.tree.flatten_with_path(like)
+        self.leaves = {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+        *self._ends, self.size = np.cumsum([leaf.size for leaf in self.leaves.values()]).tolist()
+
+    def named(self, flat: Flat) -> dict[str, Any]:
+        """Split flat arrays, along their last axis, into the leaves by name."""
+        parts = (jnp if isinstance(flat, jax.Array) else np).split(flat, self._ends, axis=-1)
+        return {
+            name: part.reshape(flat.shape[:-1] + leaf.shape).astype(leaf.dtype)
+            for (name, leaf), part in zip(self.leaves.items(), parts, strict=True)
+        }
+
+    def joined(self, named: Mapping[str, np.ndarray], *batch: int) -> np.ndarray:
+        """Undo `named`."""
+        return np.concatenate([named[name].reshape(*batch, leaf.size) for name, leaf in self.leaves.items()], axis=-1)
+
+    def tree(self, flat: Flat) -> Any:
+        """Rebuild the pytree."""
+        return self._structure.unflatten(self.named(flat).values())
+
+
+class Steps:
+    """A stream's calls, on its state and its open rounds as flat arrays. An outcome of NaN skips its round."""
+
+    def __init__(self, rules: StreamRules) -> None:
+        game, unranged = rules.game(rules.delay + 1, rules.delay), _lacks_range(rules.loss)
+        self.rules, self.game, self.loss = rules, game, rules.loss if unranged else game.loss
+        inner = Tangent() if unranged else AdaHedge() if game.loss.mixability is None else Aggregating()
+        parts = with_delay(inner, game), with_delay(as_adviser(rules.advice), game), 0.0, bool(game.delay)
+        self.learner = Anytime(Overdrawing(*parts) if unranged else Guard(*parts))
+        state = jax.eval_shape(self.first)
+        self.state = Layout(state)
+        self.round = Layout(jax.eval_shape(self.open, state, np.int32(0), np.zeros(rules.shape, rules.dtype))[1])
+
+    def flat(self, tree: Any) -> Flat:
+        """Join the leaves of a pytree."""
+        return jnp.concatenate([jnp.ravel(leaf).astype(self.rules.dtype) for leaf in jax.tree.leaves(tree)])
+
+    def open(self, state: AnytimeState, index: Array, given: Array) -> tuple[AnytimeState, OpenRound]:
+        """Decide a round."""
+        raw = self.loss.checked(given[:, None])[:, 0]
+        row = Row(index, self.loss.filled(raw), self.loss.awake(raw), self.loss)
+        state, decision = self.learner.step(state, row)
+        sound = self.loss.is_table(row.predictions) & ~(jnp.abs(given) > self.rules.largest).any()
+        return state, OpenRound(sound & jnp.isfinite(decision.prediction).all(), decision, without_loss(row))
+
+    def close(self, state: AnytimeState, flat: Flat, outcome: Number) -> AnytimeState:
+        """Observe an open round's outcome."""
+        due = self.round.tree(flat)
+        row, seen = replace(due.row, loss=self.loss), ~jnp.isnan(outcome)
+        return self.learner.observe(state, row, feedback_on(row, due.decision, outcome, seen.astype(outcome.dtype)))
+
+    def first(self) -> AnytimeState:
+        """Return the state before the first round."""
+        return first_state(self.learner, self.game, None)
+
+    @functools.cached_property
+    def start(self) -> Flat:
+        """That state, flat."""
+        return np.asarray(jax.jit(lambda: self.flat(self.first()))())
+
+    def step(self, state: Flat, inputs: Flat) -> tuple[Flat, Flat]:
+        """Close the round that is due, and open the next. `inputs` is that outcome and round, the index and the row."""
+        due, given = inputs[2 : 2 + self.round.size], inputs[2 + self.round.size :].reshape(self.rules.shape)
+        after, opened = self.open(
+            self.close(self.state.tree(state), due, inputs[0]), inputs[1].astype(jnp.int32), given
+        )
+        return self.flat(after), self.flat(opened)
+
+    @functools.cached_property
+    def compiled_step(self) -> Any:
+        """`step`, compiled."""
+        inputs = np.zeros(2 + self.round.size + math.prod(self.rules.shape), self.rules.dtype)
+        return as_one_kernel(self.step, self.start, inputs) if self.state.size <= _SMALL else jax.jit(self.step)
+
+    @functools.cached_property
+    def report(self) -> Any:
+        """A call that closes the first `count` open rounds, for the bound and the adviser's weights on the last row."""
+
+        def report(flat: Flat, rounds: Array, outcomes: Array, count: int) -> tuple[Number, Any]:
+            state = jax.lax.fori_loop(
+                0, count, lambda at, own: self.close(own, rounds[at], outcomes[at]), self.state.tree(flat)
+            )
+            row = replace(self.round.tree(rounds[-1]).row, loss=self.loss)
+            return state.bound(self.loss), self.learner.step(state, row)[1].weights
+
+        return jax.jit(report)
+
+
+# Streams of one kind share their programs.
+steps_for = functools.lru_cache(maxsize=64)(Steps)

@@ -1,6 +1,8 @@
 """A stream's bound holds at every moment, and its forecasts depend only on what came before."""
 
+import json
 import pickle
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -11,12 +13,14 @@ import jaxminimax as jm
 from jaxminimax import losses
 from jaxminimax.forecasters.stream import streamed
 from jaxminimax.kernels.small import as_one_kernel
-from tests import slow
+from tests import games, slow
 
 N, T, DELAY = 3, 240, 2
 random = np.random.default_rng(0)
 CHANCES = np.stack([np.full(T, 0.02), np.full(T, 0.98), np.where(random.random(T) < 0.3, np.nan, random.random(T))])
 BITS = np.float64(random.random(T) < 0.7)
+SAVED = Path(__file__).parents[1] / "pinned" / "streams"
+NEXT = json.loads((SAVED / "next.json").read_text())
 FLIPS = np.float64(np.arange(T) // (DELAY + 1) % 2)
 
 
@@ -67,8 +71,7 @@ def test_the_bound_holds_at_every_moment(loss, table, delay, choose):
 
 @pytest.mark.parametrize("choose", [lambda t, p: 1e4 * (t > 0), lambda t, p: 1e3 ** (t == 99)], ids=["always", "once"])
 def test_the_bound_holds_for_the_worst_adviser_and_outcomes_far_beyond_the_experts(choose):
-    stream = jm.Stream(N, losses.Square())
-    stream._adviser = Contrary()
+    stream = jm.Stream(N, losses.Square(), advice=Contrary())
     regrets, bounds = regrets_and_bounds(stream, jm.Game(CHANCES, losses.Square()), choose)
     assert (regrets <= bounds).all()
     assert (regrets / bounds).max() > 0.03
@@ -85,15 +88,19 @@ def test_a_stream_fed_as_late_as_it_may_be_gives_what_the_whole_table_gives():
         forecasts.append(stream.predict(row))
         if index >= DELAY:
             stream.learn(BITS[index - DELAY])
-    slow.assert_repeated(streamed(CHANCES, BITS, delay=DELAY).predictions, forecasts)
+    for outcome in BITS[-DELAY:]:
+        stream.learn(outcome)
+    whole = streamed(CHANCES, BITS, delay=DELAY)
+    assert_allclose(whole.predictions, forecasts, atol=1e-5)
+    assert_allclose(whole.bound, stream.bound, rtol=1e-5)
 
 
 def test_a_forecast_never_changes_as_the_table_grows(compilations):
-    today = streamed(CHANCES[:, :50], np.where(np.arange(50) < 47, BITS[:50], np.nan), delay=DELAY)
+    today = streamed(CHANCES[:, :150], np.where(np.arange(150) < 147, BITS[:150], np.nan), delay=DELAY)
     with compilations() as seen:
         later = streamed(CHANCES, BITS, delay=DELAY)
     assert today.settled.all()
-    slow.assert_repeated(today.predictions, later.predictions[:50])
+    slow.assert_repeated(today.predictions, later.predictions[:150])
     assert not seen
 
 
@@ -128,6 +135,88 @@ def test_a_pickled_stream_goes_on_as_the_original_does():
     assert copy.predict([2, 3, 5]) == stream.predict([2, 3, 5])
 
 
+def test_a_saved_stream_goes_on_as_the_original_does(tmp_path):
+    stream, path = jm.Stream(N, None, delay=DELAY), tmp_path / "stream"
+    for index, row in enumerate(CHANCES.T[:9]):
+        stream.save(path)
+        loaded = jm.Stream.load(path)
+        assert (loaded.bound, loaded.predict(row)) == (stream.bound, stream.predict(row))
+        if index:
+            stream.skip() if index == 4 else stream.learn(BITS[index - 1])
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def assert_goes_on(stream, expected):
+    rows = np.swapaxes(games.game(expected["kind"], 24, gaps=True).experts, 0, 1)
+    outcomes, played, forecasts = games.outcomes(expected["kind"], 24), expected["played"], []
+    assert repr(stream).startswith(expected["repr"][:-1])
+    assert_allclose([stream.bound, *stream.weights], [expected["bound"], *expected["weights"]], rtol=1e-5, atol=1e-5)
+    for index in range(played - expected["open"], 24):
+        forecasts += [stream.predict(rows[index])] if index >= played else []
+        stream.learn(outcomes[index])
+    assert_allclose(forecasts, expected["predictions"], atol=1e-5)
+    assert_allclose(stream.bound, expected["last_bound"], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name == "square" else pytest.mark.long) for name in NEXT]
+)
+def test_a_stream_that_the_last_release_pickled_goes_on_as_it_did(name):
+    assert_goes_on(jm.Stream.load(SAVED / f"{name}.pickle"), NEXT[name])
+
+
+def test_a_file_of_format_1_goes_on_as_it_did():
+    assert_goes_on(jm.Stream.load(SAVED / "square.npz"), NEXT["square"])
+
+
+class Touching:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_loading_runs_no_code_and_refuses_what_is_no_whole_stream(tmp_path):
+    halves = [(SAVED / name).read_bytes()[:900] for name in ("square.npz", "square.pickle")]
+    for content in (pickle.dumps(Touching(tmp_path / "ran")), b"", b"a,b\n1,2\n", *halves):
+        (tmp_path / "file").write_bytes(content)
+        with pytest.raises(ValueError, match="not a whole saved Stream"):
+            jm.Stream.load(tmp_path / "file")
+    assert not (tmp_path / "ran").exists()
+
+
+class RecentMean(jm.Forecaster):
+    def init(self, game, key):
+        return 0.5
+
+    def step(self, state, row):
+        return state, jm.Decision(state)
+
+    def observe(self, state, row, feedback):
+        return state + 0.1 * (feedback.outcome - state)
+
+
+def test_a_users_forecaster_can_be_the_advice_and_is_named_again_to_load(tmp_path):
+    stream, forecasts = jm.Stream(2, losses.Square(-9, 9), delay=1, advice=RecentMean()), []
+    for outcome in BITS[:20]:
+        forecasts.append(stream.predict([-1, 2]))
+        stream.learn(outcome)
+    game = jm.Game(np.ones((1, 20)), losses.Square(-9, 9), delay=1)
+    assert_allclose(forecasts, jm.play(RecentMean(), game, BITS[:20]).predictions, atol=1e-6)
+    assert stream.weights is None
+    stream.save(tmp_path / "stream")
+    with pytest.raises(ValueError, match=r"advice=RecentMean"):
+        jm.Stream.load(tmp_path / "stream")
+    assert jm.Stream.load(tmp_path / "stream", advice=RecentMean()).predict([-1, 2]) == stream.predict([-1, 2])
+
+
+@pytest.mark.parametrize("advice", [jm.baselines.Hedge(), jm.Minimax(), jm.LabelEfficient(0.1)])
+def test_advice_that_needs_the_table_or_skips_outcomes_is_refused(advice):
+    with pytest.raises(ValueError, match=r"needs the table|chooses which outcomes"):
+        jm.Stream(N, advice=advice)
+
+
 MISTAKES = {
     "round 0 is still open.*skip": lambda stream: stream.predict([1, 2, 3]),
     r"row has shape \(2,\)": lambda stream: stream.predict([1, 2]),
@@ -144,7 +233,10 @@ def test_a_mistake_is_refused_and_changes_nothing(message):
     with pytest.raises(ValueError, match=message):
         MISTAKES[message](stream)
     stream.learn(3)
-    assert stream.predict([2, 3, 5]) == streamed([[1, 2], [2, 3], [3, 5]], [3, np.nan], losses.Square()).predictions[1]
+    untroubled = jm.Stream(N, losses.Square())
+    untroubled.predict([1, 2, 3])
+    untroubled.learn(3)
+    assert stream.predict([2, 3, 5]) == untroubled.predict([2, 3, 5])
 
 
 @pytest.mark.parametrize(

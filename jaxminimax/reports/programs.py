@@ -20,6 +20,7 @@ from jax.experimental import serialize_executable
 from jax.stages import Compiled, Lowered
 
 from jaxminimax._files import replacing
+from jaxminimax.kernels.small import compile_with
 
 Start = Callable[..., Future[Any]]
 
@@ -77,8 +78,7 @@ def _compile(lowered: Lowered, arguments: tuple, cheap: bool) -> Compiled:
     if jax.default_backend() == "cpu" and cells <= _LIGHT_CELLS:
         effort = 0 if cheap and cells <= _ROUGH_CELLS else 1
         level: dict[str, Any] = {} if "XLA_FLAGS" in os.environ else {"xla_backend_optimization_level": effort}
-        with contextlib.suppress(jax.errors.JaxRuntimeError):  # another XLA may not know these options
-            return lowered.compile(_LIGHT | level)
+        return compile_with(lowered, _LIGHT | level)
     return lowered.compile()
 
 

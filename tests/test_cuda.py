@@ -14,7 +14,7 @@ from jaxminimax import baselines
 from jaxminimax.values import totals
 from tests import slow
 
-ROUNDS = 1100
+ROUNDS = 4400
 SHORT = slow.table(3, 4)
 
 
@@ -34,7 +34,21 @@ def label_efficient(experts, outcomes, key):
     return jm.standings(experts, record, outcomes), jm.regret_bound(forecaster, experts, key=key)
 
 
+def default(loss):
+    def forecast(experts, outcomes, key):
+        game = jm.Game(experts.astype(int) if isinstance(loss, jm.losses.ZeroOne) else experts, loss)
+        adviser = jm.advisers.Stack() if game.loss.outcome_count else jm.advisers.Mixture()
+        return jm.play(jm.Guarded(jm.Minimax(), advice=adviser), game, outcomes, key=key)
+
+    return forecast
+
+
 PATHS = {
+    "default, binary": default(None),
+    "default, classes": default(jm.losses.ZeroOne(3)),
+    "default, brier": default(jm.losses.Brier()),
+    "default, square": default(jm.losses.Square(0, 1)),
+    "default, pinball": default(jm.losses.Pinball(0.9)),
     "game_value": lambda f, y, key: jm.game_value(f, y[:5], key=key, temperature=0.1),
     "its gradient": jax.grad(lambda f, y, key: jm.game_value(f, key=key).mean),
     "optimal_prediction": lambda f, y, key: jm.optimal_prediction(f, playouts=jm.Given(f > 0.5)),
@@ -64,9 +78,10 @@ PATHS = {
 }
 
 
-# These have no loop over single rounds, and so many loops with a step for each label or hidden round.
+# These have no loop over single rounds, and so many of guess and check, or with a step for each hidden round.
 PARALLEL = {"game_value": 0, "profile": 0, "guarded": 0, "hedge": 0, "leader": 0, "fixed schedule": 0}
-PARALLEL |= {"masked": 1, "label-efficient": 1}
+PARALLEL |= {"default, binary": 0, "default, classes": 0, "default, brier": 2, "default, square": 2}
+PARALLEL |= {"default, pinball": 3, "adahedge": 1, "masked": 1, "label-efficient": 1}
 
 
 @functools.cache

@@ -22,7 +22,8 @@ from jaxminimax.engine.protocol import Decision, Row, Weights, map_rows, or_ones
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import PerRound, tracing
-from jaxminimax.kernels.blocks import matmul
+from jaxminimax.kernels.blocks import matmul, sums_before
+from jaxminimax.kernels.recurrences import scan_or_sweep
 from jaxminimax.losses.categorical import are_labels
 from jaxminimax.losses.loss import Loss, Number, PerExpert, Prediction
 
@@ -50,9 +51,7 @@ class Referee(Result):
 
     def advice(self, loss: Loss, logits: Logits, incumbent: Prediction) -> Advice:
         """Choose between the filters and the incumbent, or blend them. The note holds what each of the two said."""
-        each = jnp.exp(_log_chances(logits))
-        mixed = (jax.nn.softmax(self.evidence)[:, None] * each).sum(axis=0)
-        offers = jnp.stack([loss.tidy(mixed if loss.has_classes else mixed[1]), incumbent])
+        offers = _offers(loss, self.evidence, logits, incumbent)
         if isinstance(self.record, Polynomial):
             chances = loss.mix(offers, self.record.weights())
             return Advice(chances, chances, None, offers)
@@ -63,10 +62,36 @@ class Referee(Result):
         """Update the records with a label, which changes nothing if `seen` is 0."""
         evidence = self.evidence + seen * _TEMPERING * _log_chances(logits)[:, outcome.astype(jnp.int32)]
         if isinstance(self.record, Polynomial):
-            regrets = weighting.regrets_to_offers(loss, advice.predictions, advice.note, outcome)
+            regrets = weighting.linear_regrets(weighting.offered(loss, advice.note), advice.predictions, outcome)
             return Referee(evidence - evidence.max(), self.record.after(seen * regrets))
         own, theirs = loss.charges(advice.note, outcome)
         return Referee(evidence - evidence.max(), self.record + seen * (theirs - own))
+
+    def scan(self, loss: Loss, *rounds: Array) -> tuple["Referee", Advice]:
+        """Judge a block, given each round's logits, incumbent's advice, outcome and whether that was seen."""
+
+        def step(referee: Referee, now: tuple[Array, ...]) -> tuple[Referee, Advice]:
+            advice = referee.advice(loss, *now[:2])
+            return referee.after(loss, now[0], advice, *now[2:]), Advice(advice.predictions, advice.probabilities)
+
+        return tracing.scan(step, self, rounds)
+
+    def sweep(self, loss: Loss, logits: Array, incumbent: Array, outcomes: Array, seen: Array) -> tuple[Any, Advice]:
+        """Do as `scan` does, with prefix sums."""
+        gained = jax.vmap(lambda own, outcome: _log_chances(own)[:, outcome])(logits, outcomes.astype(jnp.int32))
+        gained = seen[:, None] * _TEMPERING * (gained - gained[:, :1])
+        evidence = self.evidence[None] + sums_before(gained)
+        offers, last = jax.vmap(_offers, (None, 0, 0, 0))(loss, evidence, logits, incumbent), evidence[-1] + gained[-1]
+        if isinstance(self.record, Polynomial):
+            [(record, chances, _)] = weighting.sweep_mlpol(
+                [self.record], weighting.offered(loss, offers), outcomes, [seen], loss
+            )
+            return Referee(last - last.max(), record), Advice(chances, chances)
+        answers = jax.vmap(jax.vmap(weighting.rounded))(offers)
+        own, theirs = seen[None] * jax.vmap(loss.charges, out_axes=1)(answers, outcomes)
+        leads = self.record + sums_before(theirs - own)
+        chosen = jax.vmap(jnp.where)(leads >= 0, answers[:, 0], answers[:, 1])
+        return Referee(last - last.max(), leads[-1] + (theirs - own)[-1]), Advice(chosen, offers[:, 0])
 
 
 class StackState(Result):
@@ -130,15 +155,10 @@ class Stack(Adviser):
         incumbent, said = _incumbent(loss).sweep(state.incumbent, rows, outcomes, seen)
         slots = map_rows(lambda row, own: _features(row, state.basis, own), rows, said.prediction)
 
-        def filtered(filters: Filters, now: tuple[Array, Array, Array]) -> tuple[Filters, Logits]:
-            return filters.after(*now), filters.logits(now[0])
-
-        def refereed(referee: Referee, now: tuple[Logits, Prediction, Number, Number]) -> tuple[Referee, Advice]:
-            advice = referee.advice(loss, *now[:2])
-            return referee.after(loss, now[0], advice, *now[2:]), Advice(advice.predictions, advice.probabilities)
-
-        filters, logits = tracing.scan(filtered, state.filters, (slots, outcomes.astype(jnp.int32), seen))
-        referee, advice = tracing.scan(refereed, state.referee, (logits, said.prediction, outcomes, seen))
+        answers = outcomes.astype(jnp.int32)
+        filters, logits = scan_or_sweep(Filters.scan, Filters.sweep, state.filters, slots, answers, seen)
+        rounds = (logits, said.prediction, outcomes, seen)
+        referee, advice = scan_or_sweep(Referee.scan, Referee.sweep, state.referee, loss, *rounds)
         return StackState(state.basis, incumbent, filters, referee), as_decision(advice)
 
     _pads = True
@@ -147,6 +167,12 @@ class Stack(Adviser):
 def _incumbent(loss: Loss) -> Adviser:
     """The simple adviser that the filters build on, and have to beat."""
     return Leader() if weighting.counts_mistakes(loss) else OnTangent(Polynomial)
+
+
+def _offers(loss: Loss, evidence: Array, logits: Logits, incumbent: Prediction) -> Array:
+    """Stack the filters' chances, averaged by their evidence, on the incumbent's."""
+    mixed = (jax.nn.softmax(evidence)[:, None] * jnp.exp(_log_chances(logits))).sum(axis=0)
+    return jnp.stack([loss.tidy(mixed if loss.has_classes else mixed[1]), incumbent])
 
 
 def _log_chances(logits: Logits) -> Float[Array, "filters classes"]:

@@ -4,8 +4,8 @@ The advisers and the baselines share them. Predictions may be reals, chances or 
 """
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,11 @@ from jaxtyping import Array, Bool, Float
 
 from jaxminimax._pytrees import Result
 from jaxminimax.advisers.protocol import Advice, Adviser, Label
-from jaxminimax.engine.protocol import Row
+from jaxminimax.engine.protocol import Decision, Row, Weights, map_rows, scan_or_swept, scan_rows, without_loss
 from jaxminimax.game.rules import Game
+from jaxminimax.kernels import PerRound
+from jaxminimax.kernels.blocks import entry, sums_before
+from jaxminimax.kernels.recurrences import NARROW, guess_and_check, tolerance
 from jaxminimax.kernels.reductions import safe_sqrt
 from jaxminimax.losses.categorical import Binary, Brier, ZeroOne, are_labels
 from jaxminimax.losses.loss import Loss, Number, PerExpert, Prediction
@@ -30,6 +33,7 @@ _TIE = 1e-6
 _STEEPEST = 1e3
 # Up to this many experts, comparing every pair is quicker than sorting.
 _MOST_COMPARED = 128
+_UNROLLED = 16
 
 
 def present(row: Row) -> Awake:
@@ -64,18 +68,23 @@ def inner_products(row: Row, values: Prediction) -> PerExpert:
     return (row.predictions * values[None]).sum(axis=1)
 
 
+def _slope(loss: Loss, prediction: Prediction, outcome: Number) -> Prediction:
+    gradient = loss.gradient(prediction, outcome)
+    return jnp.clip(gradient, -_STEEPEST, _STEEPEST) if loss.outcome_count else gradient
+
+
 def linear_regrets(row: Row, prediction: Prediction, outcome: Number) -> PerExpert:
     """The regret to each expert under the loss's tangent at the prediction, and 0 to one who is asleep."""
-    gradient = row.loss.gradient(prediction, outcome)
-    gradient = jnp.clip(gradient, -_STEEPEST, _STEEPEST) if row.loss.outcome_count else gradient
+    gradient = _slope(row.loss, prediction, outcome)
     if row.loss.has_classes:
         return jnp.where(row.awake, (gradient * prediction).sum() - inner_products(row, gradient), 0)
     return jnp.where(row.awake, gradient * (prediction - row.predictions), 0)
 
 
-def regrets_to_offers(loss: Loss, prediction: Prediction, offers: Array, outcome: Number) -> Float[Array, " offers"]:
-    """`linear_regrets` to other learners' predictions."""
-    return linear_regrets(Row(jnp.int32(0), offers, jnp.ones(len(offers), bool), loss), prediction, outcome)
+def offered(loss: Loss, offers: Array) -> Row:
+    """Treat other learners' predictions as the experts of a round, or of a block."""
+    awake = jnp.ones(offers.shape[: offers.ndim - len(loss.shape)], bool)
+    return Row(jnp.zeros(awake.shape[:-1], jnp.int32), offers, awake, loss)
 
 
 def counts_mistakes(loss: Loss) -> bool:
@@ -123,6 +132,45 @@ class Polynomial(Result):
         unit = jnp.maximum(self.unit, jnp.abs(regrets).max())
         kept, new = ratio(self.unit, unit), ratio(regrets, unit)
         return Polynomial(kept * self.sums + new, kept**2 * self.squares + new**2, unit)
+
+
+def sweep_mlpol(
+    learners: list[Polynomial], rows: Row, outcomes: PerRound, factors: list[PerRound], loss: Loss
+) -> list[tuple[Polynomial, Array, Array]]:
+    """Play a block by guess and check. Each learner sees its factors times its regrets under the tangents of `loss`.
+
+    Returns:
+        For each learner, its sums after the block, and its prediction and weights on every round.
+    """
+
+    def predict(row: Row, learner: Polynomial) -> tuple[Prediction, PerExpert]:
+        weights = learner.weights(present(row))
+        return row.loss.mix(row.predictions, weights), weights
+
+    def attempt_one(learner: Polynomial, some: Row, outcomes: PerRound, factors: PerRound, guesses: Array) -> Any:
+        def regrets(predictions: Array) -> Array:
+            return factors[:, None] * map_rows(linear_regrets, replace(some, loss=loss), predictions, outcomes)
+
+        guessed = regrets(guesses)
+        sizes = jnp.abs(guessed).max(axis=1)
+        # A window keeps one unit, so a later round with a larger regret must start the next.
+        unit, later = jnp.maximum(learner.unit, sizes[0]), jnp.arange(len(sizes)) > 0
+        kept, new = jnp.where(later, ratio(learner.unit, unit), 1)[:, None], ratio(guessed, unit)
+        added = sums_before(jnp.stack([new, new**2], axis=1))
+        totals = kept * learner.sums[None] + added[:, 0], kept**2 * learner.squares[None] + added[:, 1]
+        before = Polynomial(*totals, jnp.where(later, unit, learner.unit))
+        said = map_rows(predict, replace(some, loss=rows.loss), before)
+        moved = jnp.abs(regrets(said[0]) - guessed).max(axis=1) > tolerance(unit.dtype) * sizes
+        return before, said, moved | (sizes > unit)
+
+    def attempt(state: Polynomial, inputs: tuple[Row, Array, Array], guesses: tuple[Array, Array]) -> Any:
+        before, said, stops = jax.vmap(attempt_one, (0, None, None, 1, 1), 1)(state, *inputs, guesses[0])
+        return before, said, ~stops.any(axis=1)
+
+    state = jax.tree.map(lambda *leaves: jnp.stack(leaves), *learners)
+    first = map_rows(lambda row: jax.vmap(predict, (None, 0))(row, state), rows)
+    state, said = guess_and_check(attempt, state, (without_loss(rows), outcomes, jnp.stack(factors, 1)), first, NARROW)
+    return [(entry(state, which), said[0][:, which], said[1][:, which]) for which in range(len(learners))]
 
 
 class Bernstein(Result):
@@ -185,6 +233,46 @@ class Exponential(Result):
         logs = jnp.where(share > 0, jnp.log(jnp.maximum(mixed, 1e-18)), logs)
         return Exponential(logs, behind - behind.min())
 
+    def sweep(
+        self, rows: Row, outcomes: PerRound, rates: Array, factors: PerRound, shares: PerRound, loss: Loss
+    ) -> tuple["Exponential", Array, Array]:
+        """Learn from a block's regrets under the tangents of `loss`, with the leading rate's predictions and weights.
+
+        At the high rates a guess holds for only a few rounds, so this goes in order. It is arranged so that a round of
+        numbers takes a GPU two launches: one for the sums of the weights, and one for their update.
+        """
+        awake, classes = map_rows(present, rows), rows.loss.has_classes
+        means = jax.vmap(rows.loss.mix)(rows.predictions, awake.astype(rates.dtype))
+        ends = None if classes else (rows.predictions.min(axis=1), rows.predictions.max(axis=1))
+
+        def step(weights: Array, row: Row, rates: Array, awake: Awake, count: Number, *now: Any) -> tuple[Array, Any]:
+            mean, ends, outcome, share = now
+
+            def at_rate(weights: PerExpert, rate: Number) -> tuple[PerExpert, tuple[Prediction, PerExpert]]:
+                kept, scale = jnp.where(awake, weights, 0), (1 - share) * len(weights) / weights.sum()
+                if classes:
+                    lead = kept.sum() * (row.loss.mix(row.predictions, kept + 1e-30) - mean)
+                else:
+                    lead = (kept * (row.predictions - mean)).sum()
+                prediction = mean + scale * lead / (scale * kept.sum() + share * count)
+                steps = rate * linear_regrets(replace(row, loss=loss), prediction, outcome)
+                slope, weights = rate * _slope(loss, prediction, outcome), scale * weights + share
+                # The largest regret is to the lowest or the highest prediction.
+                top = steps.max() if classes else jnp.maximum(*(slope * (prediction - end) for end in ends))
+                return weights * jnp.exp(steps - top), (prediction, weights)
+
+            return jax.vmap(at_rate)(weights, rates)
+
+        # A round's share is spread at the start of the next, when the weights' sum is at hand.
+        spread = jnp.concatenate([jnp.zeros_like(shares[:1]), shares[:-1]])
+        inputs = rates, awake, awake.sum(axis=1, dtype=rates.dtype), means, ends, outcomes, spread
+        last, (predictions, weights) = scan_rows(step, jnp.exp(self.logs), rows, *inputs, unroll=_UNROLLED)
+        charges = factors[:, None] * jax.vmap(loss.charges)(predictions, outcomes)
+        behind = self.behind[None] + sums_before(charges - charges.min(axis=1, keepdims=True))
+        leading = jnp.arange(len(behind)), behind.argmin(axis=1)
+        after = Exponential(jnp.log(last), behind[-1]).after(jnp.zeros_like(last), charges[-1], shares[-1])
+        return after, predictions[leading], jax.vmap(normalised)(weights[leading], awake)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OnTangent(Adviser):
@@ -203,7 +291,22 @@ class OnTangent(Adviser):
         outcome = label.outcome.astype(label.weight.dtype)
         return state.after(linear_regrets(row, label.advice.predictions, outcome))
 
+    def sweep(self, state: Any, rows: Row, outcomes: PerRound, weights: Weights = None) -> tuple[Any, Decision]:
+        if self.rule is not Polynomial:
+            return super().sweep(state, rows, outcomes, weights)
+        return scan_or_swept(self, OnTangent._swept, state, rows, outcomes, weights)
+
+    def _swept(self, state: Polynomial, rows: Row, outcomes: PerRound, weights: PerRound) -> tuple[Any, Decision]:
+        [(state, predictions, mixed)] = sweep_mlpol([state], rows, outcomes, [jnp.sign(weights)], rows.loss)
+        return state, Decision(predictions, weights=mixed)
+
     _pads = True
+
+
+def running_sizes(size: Number, count: Number, new: Array, seen: Array) -> Float[Array, " rounds_and_1"]:
+    """Return `running_size` before each round of a block and after its last, counting only the rounds `seen`."""
+    norms = lax.associative_scan(jnp.hypot, jnp.append(size * jnp.sqrt(count), jnp.where(seen, new, 0)))
+    return ratio(norms, jnp.sqrt(jnp.cumsum(jnp.append(count, seen.astype(count.dtype)))))
 
 
 def running_size(size: Number, count: Number, new: Number) -> Number:

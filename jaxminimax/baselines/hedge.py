@@ -12,12 +12,24 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
 from jaxminimax._pytrees import BUDGET, FLAG, NONNEGATIVE, Result, built_in, ranged
 from jaxminimax.advisers.leader import Tally, round_size
-from jaxminimax.engine.protocol import Bound, Decision, Feedback, Key, Learner, Row, Weights, drawn, map_rows
+from jaxminimax.engine.protocol import (
+    Bound,
+    Decision,
+    Feedback,
+    Key,
+    Learner,
+    Row,
+    Weights,
+    drawn,
+    map_rows,
+    scan_or_swept,
+)
 from jaxminimax.engine.stepping import Forecaster, Querying
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import PerRound, coins
-from jaxminimax.kernels.blocks import matmul
+from jaxminimax.kernels.blocks import matmul, sums_before
+from jaxminimax.kernels.recurrences import guess_and_check, tolerance
 from jaxminimax.kernels.reductions import certain, safe_sqrt
 from jaxminimax.losses.loss import Number, PerExpert
 
@@ -131,6 +143,21 @@ class AdaHedge(SelfTuning):
         Array(1.3, dtype=float32)
     """
 
+    def sweep(self, state: Any, rows: Row, outcomes: PerRound, weights: Weights = None) -> tuple[Any, Decision]:
+        return scan_or_swept(self, AdaHedge._swept, state, rows, outcomes, weights)
+
+    def _swept(self, state: HedgeState, rows: Row, outcomes: PerRound, weights: PerRound) -> tuple[Any, Decision]:
+        # The tallies are prefix sums, so only the sum of the gaps has to be guessed.
+        def attempt(first: Number, inputs: tuple[Tally, Array], guesses: PerRound) -> tuple[Array, Array, Array]:
+            gaps = first + sums_before(jax.vmap(_mixability_gap)(*inputs, guesses))
+            return gaps, gaps, ~(jnp.abs(gaps - guesses) > tolerance(gaps.dtype) * gaps)
+
+        charges = jax.vmap(rows.loss.charges)(rows.predictions, rows.loss.within(outcomes))
+        charges, sizes = weights[:, None] * charges, weights * round_size(rows.loss, charges)
+        tally, before = state[0].through(charges, sizes)
+        gap, gaps = guess_and_check(attempt, state[1], (before, charges), jnp.full_like(outcomes, state[1]))
+        return (tally, gap), map_rows(weighted_mean, rows, jax.vmap(adaptive_weights)(before, gaps))
+
 
 def _adaptive_rate(count: int, gap: Array) -> tuple[Array, Array]:
     """Whether there is a gap yet, and the rate if so. Until then the rate is infinite, which follows the leader."""
@@ -147,12 +174,16 @@ def adaptive_weights(tally: Tally, gap: Float[Array, ""]) -> Float[Array, " expe
 
 def adapt(tally: Tally, gap: Float[Array, ""], charges: Float[Array, " experts"], size: Array | float) -> HedgeState:
     """AdaHedge's tally and gap after a round."""
+    return tally.after(charges - charges.min(), size), gap + _mixability_gap(tally, charges, gap)
+
+
+def _mixability_gap(tally: Tally, charges: PerExpert, gap: Number) -> Number:
     tuned, rate = _adaptive_rate(len(charges), gap)
     # Losses above the round's least give the same gap, and exactly none when all experts agree.
     charges, behind = charges - charges.min(), tally.behind - tally.behind.min()
     soft = (jax.nn.logsumexp(-rate * behind) - jax.nn.logsumexp(-rate * (behind + charges))) / rate
     mix_loss = jnp.where(tuned, soft, (behind + charges).min())
-    return tally.after(charges, size), gap + jnp.maximum((adaptive_weights(tally, gap) * charges).sum() - mix_loss, 0)
+    return jnp.maximum((adaptive_weights(tally, gap) * charges).sum() - mix_loss, 0)
 
 
 def adaptive_bound(count: int, squares: Float[Array, ""], widest: Float[Array, ""]) -> Float[Array, ""]:

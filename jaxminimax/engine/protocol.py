@@ -16,6 +16,7 @@ from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import PerRound, tracing
 from jaxminimax.kernels.blocks import entry
+from jaxminimax.kernels.recurrences import scan_or_sweep
 from jaxminimax.kernels.reductions import Estimate
 from jaxminimax.losses.loss import Loss
 
@@ -318,6 +319,16 @@ def checked_sweep(learner: Learner, state: Any, rows: Row, outcomes: PerRound, w
     """Call `sweep`, and check what it returns."""
     after, decisions = learner.sweep(state, rows, outcomes, weights)
     return _like(state, after, f"{type(learner).__name__}.sweep"), as_arrays(replace(decisions, note=None), rows)
+
+
+def scan_or_swept(learner: Learner, swept: Any, state: Any, rows: Row, outcomes: PerRound, weights: Weights) -> Any:
+    """Play a block by `swept(learner, state, rows, outcomes, weights)` on an accelerator, and otherwise by a scan."""
+
+    def sweep(learner: Learner, state: Any, rows: Row, *per_round: PerRound) -> tuple[Any, Decision]:
+        after, decisions = swept(learner, state, rows, *per_round)
+        return after, as_arrays(decisions, rows)
+
+    return scan_or_sweep(Learner.sweep, sweep, learner, state, rows, outcomes, or_ones(weights, outcomes))
 
 
 def checked_bound(learner: Learner, game: Game, key: Key, playouts: int | None) -> Bound | None:

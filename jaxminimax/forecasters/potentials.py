@@ -1,6 +1,7 @@
 """Minimax in the games other than the binary one. Each algorithm equalises a potential over the outcomes."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -21,12 +22,15 @@ from jaxminimax.engine.protocol import (
     Weights,
     drawn,
     map_rows,
+    scan_or_swept,
+    without_loss,
 )
 from jaxminimax.forecasters.lookahead import Sampler
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import PerRound, coins
-from jaxminimax.kernels.blocks import add_exactly, take_away
+from jaxminimax.kernels.blocks import add_exactly, sums_before, take_away
+from jaxminimax.kernels.recurrences import NARROW, guess_and_check, tolerance
 from jaxminimax.kernels.reductions import certain
 from jaxminimax.losses.loss import Number
 from jaxminimax.values import bounds, rankings
@@ -126,10 +130,7 @@ def _aggregate(row: Row, tally: Tally) -> Decision:
 
 @settings
 class Soft(Potential):
-    """The soft potential, for absolute and pinball loss and for a user's own. It competes with every mixture.
-
-    Each round's slope depends on the prediction, so it plays one round at a time.
-    """
+    """The soft potential, for absolute and pinball loss and for a user's own. It competes with every mixture."""
 
     def init(self, game: Game, key: Key) -> PotentialState:
         return PotentialState(Tally.opening(game), (bounds.tune(game), jnp.zeros(game.count, game.dtype)))
@@ -141,9 +142,32 @@ class Soft(Potential):
     def step(self, state: PotentialState, row: Row) -> tuple[PotentialState, Decision]:
         tuning, residue = state.future
         ahead, residue = add_exactly(tuning.ahead, residue, -drawn(self, state, row))
-        exponents = ahead[None] - tuning.rate * (state.tally.behind[None] + row.loss.branches(row.predictions))
-        prediction, _ = row.loss.equalise(jax.nn.logsumexp(exponents, axis=1) / tuning.rate, row.predictions)
+        prediction = self._equalised(row, ahead, state.tally.behind, tuning.rate)
         return PotentialState(state.tally, (tuning._replace(ahead=ahead), residue)), Decision(prediction)
+
+    def _equalised(self, row: Row, ahead: Array, behind: Array, rate: Number) -> Array:
+        exponents = ahead[None] - rate * (behind[None] + row.loss.branches(row.predictions))
+        return row.loss.equalise(jax.nn.logsumexp(exponents, axis=1) / rate, row.predictions)[0]
+
+    def sweep(self, state: Any, rows: Row, outcomes: PerRound, weights: Weights = None) -> tuple[Any, Decision]:
+        return scan_or_swept(self, Soft._swept, state, rows, outcomes, weights)
+
+    def _swept(self, state: PotentialState, rows: Row, outcomes: PerRound, weights: PerRound) -> tuple[Any, Decision]:
+        # A prediction moves the position only by the loss's slope there, so a guess stands if that slope does.
+        def attempt(first: Array, inputs: tuple[Any, ...], guesses: PerRound) -> tuple[Array, Array, Array]:
+            some, ahead, outcomes, weights = replace(inputs[0], loss=rows.loss), *inputs[1:]
+            slopes = weights * jax.vmap(rows.loss.gradient)(guesses, outcomes)
+            moves = first[None] + sums_before(slopes[:, None] * (some.predictions - some.predictions[:, :1]))
+            behind = state.tally.behind[None] + moves
+            new = map_rows(functools.partial(self._equalised, rate=tuning.rate), some, ahead, behind)
+            errors = jnp.abs(weights * jax.vmap(rows.loss.gradient)(new, outcomes) - slopes)
+            return moves, new, ~(errors > tolerance(errors.dtype) * jnp.abs(slopes))
+
+        (tuning, residue), passed = state.future, jnp.cumsum(self.draw(state, rows), axis=0)
+        inputs = without_loss(rows), (tuning.ahead + residue)[None] - passed, rows.loss.within(outcomes), weights
+        moved, predictions = guess_and_check(attempt, jnp.zeros_like(residue), inputs, rows.predictions.mean(1), NARROW)
+        ahead, residue = add_exactly(tuning.ahead, residue, -passed[-1])
+        return PotentialState(state.tally.after(moved), (tuning._replace(ahead=ahead), residue)), Decision(predictions)
 
     def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
         return on_every_sequence(bounds.tune(game).bound)

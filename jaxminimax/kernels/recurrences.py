@@ -15,7 +15,8 @@ from jaxminimax.kernels.devices import by_platform
 Step = Callable[[Float[Array, ""], Any], Float[Array, ""]]
 Attempt = Callable[[Any, Any, Any], tuple[Any, Any, Bool[Array, " window"]]]
 
-WINDOW = 1024
+# For a state with a number for each expert: its guesses seldom hold for longer, and its sums take fewer launches.
+NARROW = 256
 # A longer stride spares launches, but its compilation grows faster than that.
 _STRIDES = (128, 16)
 
@@ -27,7 +28,7 @@ def scan_or_sweep(scan: Callable[..., Any], sweep: Callable[..., Any], *argument
     return by_platform(cpu=lambda: scan(*arguments), accelerator=lambda: swept(*arguments))
 
 
-def guess_and_check(attempt: Attempt, state: Any, inputs: Any, guesses: Any, window: int = WINDOW) -> tuple[Any, Any]:
+def guess_and_check(attempt: Attempt, state: Any, inputs: Any, guesses: Any, window: int = 1024) -> tuple[Any, Any]:
     """Run a learner whose state depends on its own past decisions, many rounds at a time.
 
     Given guesses of a window's decisions, the state before each of its rounds is a prefix sum, and new decisions
@@ -47,9 +48,7 @@ def guess_and_check(attempt: Attempt, state: Any, inputs: Any, guesses: Any, win
     """
     rounds = len(jax.tree.leaves(guesses)[0])
     size = min(window, rounds + 1)
-    inputs, guesses = jax.tree.map(
-        lambda leaf: jnp.concatenate([leaf, jnp.zeros_like(leaf, shape=(size, *leaf.shape[1:]))]), (inputs, guesses)
-    )
+    inputs, guesses = _padded((inputs, guesses), size)
     offsets, unsigned = jnp.arange(size, dtype=jnp.int32), {"axis": 0, "allow_negative_indices": False}
 
     def one_pass(carry: tuple[Array, Any, Any]) -> tuple[Array, Any, Any]:
@@ -65,6 +64,26 @@ def guess_and_check(attempt: Attempt, state: Any, inputs: Any, guesses: Any, win
 
     _, state, guesses = tracing.while_loop(lambda carry: carry[0] < rounds, one_pass, (jnp.int32(-1), state, guesses))
     return state, jax.tree.map(lambda leaf: leaf[:rounds], guesses)
+
+
+def tolerance(dtype: jnp.dtype) -> float:
+    """Return the relative error at which a guess of a real number may stand: just under 1e-4 in float32."""
+    return float(jnp.finfo(dtype).eps) ** 0.5 / 4
+
+
+def in_chunks(tree: Any, size: int) -> Any:
+    """Split each array's rounds into chunks of this size, with zeros after the last round."""
+    whole = _padded(tree, -len(jax.tree.leaves(tree)[0]) % size)
+    return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) // size, size, *leaf.shape[1:]), whole)
+
+
+def from_chunks(tree: Any, rounds: int) -> Any:
+    """Undo `in_chunks`."""
+    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:rounds], tree)
+
+
+def _padded(tree: Any, rounds: int) -> Any:
+    return jax.tree.map(lambda leaf: jnp.pad(leaf, [(0, rounds)] + [(0, 0)] * (leaf.ndim - 1)), tree)
 
 
 def iterate(step: Step, first: Float[Array, ""], inputs: Any) -> tuple[Float[Array, ""], Float[Array, " rounds"]]:

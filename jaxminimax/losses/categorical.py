@@ -15,7 +15,7 @@ from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import settings
 from jaxminimax.kernels import Flag, Number, PerExpert
 from jaxminimax.kernels.reductions import clip_rounding, hard_maximum
-from jaxminimax.losses.loss import Column, Loss, Prediction, as_floats
+from jaxminimax.losses.loss import Column, Loss, Prediction, as_floats, parabola
 
 # How far from 1 a round's chances may sum: enough for a few that were each rounded to two places.
 SUM_TOLERANCE = 0.02
@@ -317,11 +317,7 @@ class Brier(Categorical):
 
     def saving(self, prediction: Prediction, target: Prediction, outcome: Number) -> Partial:
         curvature = ((target - prediction) ** 2).sum()
-        return Partial(_parabola, self(prediction, outcome) - self(target, outcome), curvature)
-
-
-def _parabola(at_target: Number, curvature: Number, share: Number) -> Number:
-    return share * (at_target + (1 - share) * curvature)
+        return Partial(parabola, self(prediction, outcome) - self(target, outcome), curvature)
 
 
 # What a forecaster charges an expert for a chance of 0. Its weight exp(−charge) is 0 in any precision.

@@ -208,6 +208,15 @@ def _saving(loss: Loss, prediction: Number, target: Number, outcome: Number, sha
     return loss.regrets(prediction, part_way(prediction, target, share)[None], outcome)[0]
 
 
+def parabola(at_target: Number, curvature: Number, share: Number) -> Number:
+    """Return the square loss saved by a share of a move that saves `at_target` in all."""
+    return share * (at_target + (1 - share) * curvature)
+
+
+def _lower_line(intercepts: tuple[Number, Number], slopes: tuple[Number, Number], share: Number) -> Number:
+    return jnp.minimum(intercepts[0] + share * slopes[0], intercepts[1] + share * slopes[1])
+
+
 def part_way(start: Array, target: Array, share: Number) -> Array:
     """The point a share of the way from `start` to `target`, exact at both ends."""
     return lax.select(share < 1, start + share * (target - start), target)
@@ -266,6 +275,9 @@ class Square(Loss):
         totals = jnp.stack([self.regrets(prediction, column[:1], end)[0] for end in (low, high)]) + values
         return prediction, hard_maximum(totals, 0)
 
+    def saving(self, prediction: Prediction, target: Prediction, outcome: Number) -> Partial:
+        return Partial(parabola, self.regrets(prediction, target[None], outcome)[0], (target - prediction) ** 2)
+
 
 class Piecewise(Loss):
     """A loss of two straight pieces. Its slopes are bounded, so outcomes need no range."""
@@ -303,6 +315,11 @@ class Piecewise(Loss):
         between = self(prediction, outcome) - self(column, outcome)
         above, below = outcome >= jnp.maximum(prediction, column), outcome <= jnp.minimum(prediction, column)
         return jnp.where(above, under * (column - prediction), jnp.where(below, over * (prediction - column), between))
+
+    def saving(self, prediction: Prediction, target: Prediction, outcome: Number) -> Partial:
+        (over, under), miss, move = self.prices(prediction.dtype), outcome - prediction, target - prediction
+        intercepts = (over + under) * jnp.maximum(miss, 0), (over + under) * jnp.maximum(-miss, 0)
+        return Partial(_lower_line, intercepts, (-over * move, under * move))
 
 
 @settings

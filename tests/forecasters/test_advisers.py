@@ -136,6 +136,14 @@ def test_a_filter_matches_the_moments_of_the_exact_posterior(slots):
     assert_allclose(after.covariances, np.average((grid - mean) ** 2, weights=density), rtol=1e-4)
 
 
+def test_a_filter_learns_smoothly_from_labels_ever_further_in_its_tail():
+    one = jnp.int32(1)
+    margins = np.linspace(-20, 5, 501, dtype=np.float32)
+    after = jax.jit(jax.vmap(lambda mean: Filters(mean[None, None], jnp.ones((1, 1, 1))).after(jnp.ones((1, 1)), one)))
+    pulls = np.exp(norm.logpdf(margins / 2**0.5) - norm.logcdf(margins / 2**0.5))
+    assert_allclose(after(margins).means[:, 0, 0], margins + pulls / 2**0.5, atol=1e-4)
+
+
 def test_online_ridge_comes_to_the_batch_solution():
     table, even = np.asarray(SQUARE.table).T, jnp.full(N, 1 / N)
 

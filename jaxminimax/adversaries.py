@@ -1,7 +1,6 @@
 """Adversaries choose the outcomes of simulated games. `Adversary` is the base of your own."""
 
 import inspect
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
-from jaxminimax._pytrees import Result, Settings
+from jaxminimax._pytrees import BUDGET, Result, Settings, ranged, settings
 from jaxminimax.engine.protocol import Decision
 from jaxminimax.game import rules
 from jaxminimax.game.regret import check_outcomes
@@ -171,7 +170,7 @@ class _Random(Adversary):
         return False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Coin(_Random):
     """Tosses a coin. Against a fair one, every forecaster's expected regret in the binary game is the game value.
 
@@ -217,7 +216,7 @@ class Coin(_Random):
         return None, _toss(game, turn, chances)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Planted(_Random):
     """Favours one expert: with chance 2 · edge the outcome follows its prediction, and otherwise a fair `Coin`.
 
@@ -262,7 +261,7 @@ class Planted(_Random):
         return None, checks.nan_unless(checks.in_unit_interval(2 * edge), outcome)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Fixed(Adversary):
     """Plays the same outcomes in every game, so that only the forecaster's own coins vary.
 
@@ -296,7 +295,7 @@ class Fixed(Adversary):
         return None, self.outcomes[turn.round]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Contrarian(Adversary):
     """Answers with the outcome on which a prediction loses most: the least likely class, or an end of the range.
 
@@ -311,10 +310,7 @@ class Contrarian(Adversary):
         [0.5]
     """
 
-    delay: int = 0
-
-    def __post_init__(self) -> None:
-        self._set(delay=checks.as_count("delay", self.delay, minimum=0))
+    delay: int = ranged(BUDGET, default=0)
 
     def answer(self, experts: Experts, state: None, turn: Turn) -> tuple[None, Array]:
         assert turn.decision is not None
@@ -329,7 +325,7 @@ class Contrarian(Adversary):
         return None, _toss(game, turn, jnp.where(jnp.abs(lean) <= _TIE * scale, 0.5, (lean < 0).astype(game.dtype)))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@settings
 class Distribution(_Random):
     """Draws each game's whole sequence of outcomes, as the best adversary of a solved game does.
 

@@ -1,6 +1,5 @@
 """Any forecaster's worst case in a short game, from playing every sequence of outcomes and of queries."""
 
-import functools
 from dataclasses import replace
 from typing import Any
 
@@ -37,7 +36,7 @@ class WorstCase(Result):
     totals: Float[np.ndarray, " sequences"]
 
     def to_frame(self) -> Any:
-        """A data frame with a row per sequence."""
+        """Return a data frame with a row per sequence."""
         import pandas
 
         return pandas.DataFrame({"totals": self.totals, "value": self.value})
@@ -46,7 +45,7 @@ class WorstCase(Result):
 def worst_case(
     forecaster: Forecaster, experts: Experts, *, cost: float | None = None, key: PRNGKeyArray | None = None
 ) -> WorstCase:
-    """The outcomes, fixed in advance, on which a forecaster does worst. Compare it with `solve(...).value`.
+    """Find the outcomes, fixed in advance, on which a forecaster does worst. Compare it with `solve(...).value`.
 
     Random queries are averaged exactly, by the chances that its decisions state, so its `observe` must go by the
     decision that it is given. Any other randomness, such as sampled playouts, is held at the key's draw.
@@ -108,9 +107,8 @@ class _Steered(Wrapper):
 
     def step(self, state: Any, row: Row) -> tuple[Any, Decision]:
         state, own = super().step(state, row)
-        return state, replace(
-            own, queried=jnp.where(_is_tossed(own.query_probability), self.heads[row.index], own.queried)
-        )
+        queried = jnp.where(_is_tossed(own.query_probability), self.heads[row.index], own.queried)
+        return state, replace(own, queried=queried)
 
 
 def _is_tossed(chances: Array) -> Array:
@@ -121,17 +119,16 @@ def _digits(index: Array, base: int, count: int) -> Int[Array, " count"]:
     return index // jnp.asarray(base ** np.arange(count)[::-1], jnp.int32) % base
 
 
-@functools.partial(jax.jit, static_argnames="steered")
+@jax.jit(static_argnames="steered")
 def _play_all(learner: Learner, game: Game, key: Any, steered: bool) -> tuple[Array, Array, Array, Array]:
-    """For each sequence, and if `steered` each fall of the coins: regret, labels, its chance, and if any is tossed."""
+    """Return the regret, labels and chance of each sequence and fall of the coins, and whether any is tossed."""
     classes, falls = game.loss.outcome_count or 0, 2**game.rounds if steered else 1
 
     def one(index: Array) -> tuple[Array, Array, Array, Array]:
         heads = _digits(index % falls, 2, game.rounds) > 0
         outcomes = _digits(index // falls, classes, game.rounds).astype(game.dtype)
-        record = score(
-            game, decisions(_Steered(learner, heads) if steered else learner, game, outcomes, key), outcomes
-        )[0]
+        player = _Steered(learner, heads) if steered else learner
+        record, _ = score(game, decisions(player, game, outcomes, key), outcomes)
         chances = record.query_probabilities
         weight = jnp.where(heads, chances, 1 - chances).prod() if steered else jnp.ones((), chances.dtype)
         return record.regret, record.labels, weight, _is_tossed(chances).any()

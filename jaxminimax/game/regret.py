@@ -63,7 +63,8 @@ def as_predictions(game: Game, name: str, predictions: ArrayInput) -> Prediction
     return checks.as_float(values, game.dtype)
 
 
-def _added(sums: tuple[Array, Array], terms: Array) -> tuple[Array, Array]:
+def add_terms(sums: tuple[Array, Array], terms: Array) -> tuple[Array, Array]:
+    """Add terms, which may be infinite, to a sum that is kept as its rounded value and its residue."""
     rounded, residue = add_exactly(*sums, terms)
     return rounded, jnp.where(jnp.isfinite(rounded), residue, 0)
 
@@ -79,7 +80,7 @@ def total(game: Game, terms: Callable[..., Any], *per_round: Array) -> Array:
         return jnp.asarray(sums)
 
     def step(sums: tuple[Array, Array], rounds: Array) -> tuple[tuple[Array, Array], None]:
-        return _added(sums, block_sum(rounds)), None
+        return add_terms(sums, block_sum(rounds)), None
 
     zeros = jnp.zeros_like(jax.eval_shape(block_sum, jnp.zeros(1, jnp.int32)))
     return jnp.add(*rules.scan_rounds(step, (zeros, zeros), game)[0])
@@ -105,14 +106,16 @@ def running_regret(game: Game, predictions: Predictions, outcomes: PerRound, obs
     rules.need_table(game)
     long = rules.padded(game)
     per_round = (rules.lengthened(each, long.rounds) for each in (predictions, np.nan_to_num(outcomes), observed))
-    return np.asarray(_running_regret(long, *per_round))[: game.rounds]
+    return np.asarray(regret_so_far(long, *per_round))[: game.rounds]
 
 
 @jax.jit
-def _running_regret(game: Game, *per_round: Array) -> PerRound:
+def regret_so_far(game: Game, *per_round: Array) -> PerRound:
+    """Compute `running_regret` on the device, from the predictions, finite outcomes and flags."""
+
     def step(sums: tuple[Array, Array], rounds: Array) -> tuple[tuple[Array, Array], Array]:
         running = jnp.cumsum(rules.map_block(functools.partial(_terms, game), game, rounds, per_round)[1], axis=0)
-        return _added(sums, running[-1]), (jnp.add(*sums)[None] + running).max(axis=1)
+        return add_terms(sums, running[-1]), (jnp.add(*sums)[None] + running).max(axis=1)
 
     zeros = jnp.zeros(game.count, game.dtype)
     return rules.scan_rounds(step, (zeros, zeros), game)[1]

@@ -13,26 +13,15 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax._pytrees import Result
 from jaxminimax.adversaries import Adversary, Turn
+from jaxminimax.engine import protocol
 from jaxminimax.engine.play import play_block, score
-from jaxminimax.engine.protocol import (
-    Decision,
-    Learner,
-    Row,
-    checked_observe,
-    checked_step,
-    decision_hint,
-    feedback_on,
-    first_state,
-    impossible,
-    rows_at,
-    scan_rows,
-    with_draws,
-)
+from jaxminimax.engine.protocol import Decision, Learner, Row, decision_hint, impossible
 from jaxminimax.game import rules
+from jaxminimax.game.regret import add_terms
 from jaxminimax.game.regret import regrets as final_regrets
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins, tracing
-from jaxminimax.kernels.blocks import add_exactly, entry, with_entry
+from jaxminimax.kernels.blocks import entry, with_entry
 from jaxminimax.kernels.devices import by_platform
 
 Summary = Callable[..., Any]
@@ -43,7 +32,7 @@ _UNROLLED = 16
 
 
 class Simulation(Result):
-    """What `simulate` returns.
+    """The games that `simulate` played.
 
     Attributes:
         regret: (games,) each game's regret, which leaves out label costs.
@@ -68,7 +57,7 @@ class Match(Result):
     adversary: Adversary
 
     def for_game(self, key: PRNGKeyArray) -> "Match":
-        """The match that the game with this key plays. A subclass may draw it afresh."""
+        """Return the match that the game with this key plays. A subclass may draw it afresh."""
         return self
 
 
@@ -107,31 +96,25 @@ def first_fault(match: Match, key: PRNGKeyArray) -> str:
         made = f"the forecaster made the impossible {entry(decisions, index)!r}"
         return f"on round {index} {made}: {decision_hint(game)}"
     if unanswered[index]:
-        return (
-            f"on round {index} {type(match.adversary).__name__} answered {outcomes[index]:g}: {game.loss.outcome_hint}"
-        )
+        answered = f"{type(match.adversary).__name__} answered {outcomes[index]:g}"
+        return f"on round {index} {answered}: {game.loss.outcome_hint}"
     return "its table holds a value that is no prediction, or its losses are infinite: mend the table or the forecaster"
 
 
 def _play_rounds(match: Match, key: PRNGKeyArray, keep: bool) -> tuple[Array, Array, Any]:
-    """The regret, the count of labels, and if they are kept, all decisions and outcomes."""
-    game, adversary = match.game, match.adversary
-    learner, round_keys = match.forecaster, coins.stream(key, "outcomes")
-    play = _in_advance if adversary.delay is None else _in_turn
+    """Return the regret, the count of labels, and if they are kept, all decisions and outcomes."""
+    learner, game, adversary, round_keys = match.forecaster, match.game, match.adversary, coins.stream(key, "outcomes")
 
     def step(carry: tuple[Any, ...], rounds: Array) -> tuple[tuple[Any, ...], Any]:
         states, sums, labels = carry
         turns = Turn(rounds, jax.vmap(lambda index: jax.random.fold_in(round_keys, index))(rounds), None)
-        states, played = play(learner, game, adversary, states, turns)
-        total, residue = add_exactly(sums[0], sums[1], _block_regrets(game, rounds, *played))
-        sums, labels = (
-            (total, jnp.where(jnp.isfinite(total), residue, 0)),
-            labels + played[0].queried.sum(dtype=jnp.int32),
-        )
+        states, played = (_in_advance if adversary.delay is None else _in_turn)(match, states, turns)
+        sums = add_terms(sums, _block_regrets(game, rounds, *played))
+        labels += played[0].queried.sum(dtype=jnp.int32)
         return (states, sums, labels), played if keep or game.is_class else None
 
     states = (
-        first_state(learner, game, coins.stream(key, "forecaster")),
+        protocol.first_state(learner, game, coins.stream(key, "forecaster")),
         adversary.start(rules.as_given(game), key=coins.stream(key, "adversary")),
         _unseen(min(adversary.delay, game.rounds), game) if adversary.delay else None,
     )
@@ -146,13 +129,13 @@ def _play_rounds(match: Match, key: PRNGKeyArray, keep: bool) -> tuple[Array, Ar
 
 
 def _asks_for(summary: Summary) -> list[str]:
-    """Which of `experts` and `key` are among a summary's parameters after the first two, and have no default."""
+    """List which of `experts` and `key` are among a summary's parameters after the first two, and have no default."""
     later = list(inspect.signature(summary).parameters.values())[2:]
     return [each.name for each in later if each.name in ("experts", "key") and each.default is each.empty]
 
 
 def _block_regrets(game: Game, rounds: Array, decisions: Decision, outcomes: Array) -> Float[Array, " experts"]:
-    """The regret to each expert, or NaN if anything was impossible. A class is scored when the game is over."""
+    """Sum the regret to each expert, or NaN if anything was impossible. A class is scored when the game is over."""
     sound = (game.loss.are_outcomes(outcomes) & ~impossible(decisions, game)).all()
     if game.is_class:
         return checks.nan_unless(sound, jnp.zeros(1, game.dtype))
@@ -170,40 +153,41 @@ def _unseen(delay: int, game: Game) -> Decision:
     return Decision(predictions, jnp.zeros(delay, game.dtype), jnp.zeros(delay, bool))
 
 
-def _answer(adversary: Adversary, game: Game, state: Any, turn: Turn) -> tuple[Any, Float[Array, ""]]:
-    answer = adversary.answer(rules.as_given(game), state, turn)
+def _answer(match: Match, state: Any, turn: Turn) -> tuple[Any, Array]:
+    game = match.game
+    answer = match.adversary.answer(rules.as_given(game), state, turn)
     if not (isinstance(answer, tuple) and len(answer) == 2 and answer[1] is not None and jnp.ndim(answer[1]) == 0):
-        name = type(adversary).__name__
+        name = type(match.adversary).__name__
         raise ValueError(f"{name}.answer must return (state, outcome), with one outcome: {game.loss.outcome_hint}.")
     return answer[0], jnp.asarray(answer[1]).astype(game.dtype)
 
 
-def _in_advance(learner: Learner, game: Game, adversary: Adversary, states: Any, turns: Turn) -> Any:
-    """The outcomes of a block come first, so the forecaster can take it whole."""
+def _in_advance(match: Match, states: Any, turns: Turn) -> Any:
+    """Draw the outcomes of a block first, so that the forecaster can take it whole."""
     state, other, _ = states
     if jax.tree.leaves(other):
-        other, outcomes = tracing.scan(lambda state, turn: _answer(adversary, game, state, turn), other, turns)
+        other, outcomes = tracing.scan(functools.partial(_answer, match), other, turns)
     else:
-        outcomes = jax.vmap(lambda turn: _answer(adversary, game, other, turn)[1])(turns)
-    state, decisions = play_block(learner, game, state, turns.round, outcomes)
+        outcomes = jax.vmap(lambda turn: _answer(match, other, turn)[1])(turns)
+    state, decisions = play_block(match.forecaster, match.game, state, turns.round, outcomes)
     return (state, other, None), (_public(decisions), outcomes)
 
 
-def _in_turn(learner: Learner, game: Game, adversary: Adversary, states: Any, turns: Turn) -> Any:
-    """Each outcome waits for a decision. `waiting` is a ring of those that the adversary may not see yet."""
+def _in_turn(match: Match, states: Any, turns: Turn) -> Any:
+    """Let each outcome wait for a decision. `waiting` is a ring of those that the adversary may not see yet."""
+    learner = match.forecaster
 
-    def step(states: Any, now: Row, key: PRNGKeyArray) -> Any:
+    def step(states: Any, row: Row, key: PRNGKeyArray) -> Any:
         state, other, waiting = states
-        state, made = checked_step(learner, state, now)
+        state, made = protocol.checked_step(learner, state, row)
         seen = decision = _public(made)
         if waiting is not None:
-            slot = now.index % len(waiting.queried)
+            slot = row.index % len(waiting.queried)
             seen, waiting = entry(waiting, slot), with_entry(waiting, slot, decision)
-        other, outcome = _answer(adversary, game, other, Turn(now.index, key, seen))
-        state = checked_observe(learner, state, now, feedback_on(now, made, outcome))
+        other, outcome = _answer(match, other, Turn(row.index, key, seen))
+        state = protocol.checked_observe(learner, state, row, protocol.feedback_on(row, made, outcome))
         return (state, other, waiting), (decision, outcome)
 
-    scan = functools.partial(
-        scan_rows, step, states, with_draws(learner, states[0], rows_at(game, turns.round)), turns.key
-    )
+    rows = protocol.with_draws(learner, states[0], protocol.rows_at(match.game, turns.round))
+    scan = functools.partial(protocol.scan_rows, step, states, rows, turns.key)
     return by_platform(cpu=scan, accelerator=functools.partial(scan, unroll=_UNROLLED))

@@ -1,12 +1,14 @@
 """Many games, in batches that fit the memory, on one device or a mesh of them."""
 
-import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend import core
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
@@ -19,7 +21,6 @@ from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins
 from jaxminimax.kernels.blocks import shared_by
-from jaxminimax.simulation.footprint import bytes_per_game
 from jaxminimax.simulation.match import Match, Simulation, Summary, check_summary, first_fault, play_match
 
 # A CPU gains nothing from larger batches. An accelerator wants as many games at once as it can hold.
@@ -27,6 +28,8 @@ _CPU_MEMORY = 2**26
 _ACCELERATOR_MEMORY = 2**32
 # Blocks of rounds are cut so that this many games fill an accelerator.
 _SHARERS = 32
+# Traced at this prime width, the arrays that grow with the batch are those whose size it divides.
+_MARK = 7919
 MOST_GAMES = 10**9
 MOST_RESULT_BYTES = 2**34
 
@@ -97,7 +100,7 @@ def check_finished(regret: np.ndarray, match: Match, key: PRNGKeyArray, first: i
 
 
 def game_key(key: PRNGKeyArray, game: Array | int) -> PRNGKeyArray:
-    """The key of the game with that number."""
+    """Return the key of the game with that number."""
     return jax.random.fold_in(coins.stream(key, "games"), game)
 
 
@@ -108,15 +111,15 @@ def prepare(learner: Learner, game: Game, key: PRNGKeyArray) -> Learner:
 
 
 def on_mesh(inputs: Any, mesh: Mesh | None) -> Any:
-    """Copies on every device. An array that is committed to one would not follow the mesh by itself."""
+    """Copy to every device. An array that is committed to one would not follow the mesh by itself."""
     if mesh is None or mesh.is_multi_process:
         return inputs
     return jax.device_put(inputs, NamedSharding(mesh, PartitionSpec()))
 
 
-@functools.partial(jax.jit, static_argnames=("games", "summary", "mesh", "memory"))
+@jax.jit(static_argnames=("games", "summary", "mesh", "memory"))
 def play_games(inputs: Any, games: int, summary: Summary | None, mesh: Mesh | None, memory: int | None) -> Simulation:
-    """That many games. `inputs` are a match, a key and the number of the first."""
+    """Play that many games. `inputs` are a match, a key and the number of the first."""
     if mesh is None:
         return _in_batches(inputs, 0, games, summary, jax.default_backend(), memory)
     share, axes = -(-games // mesh.size), mesh.axis_names
@@ -135,7 +138,7 @@ def play_games(inputs: Any, games: int, summary: Summary | None, mesh: Mesh | No
 def _in_batches(
     inputs: Any, skipped: Array | int, games: int, summary: Summary | None, platform: str, memory: int | None
 ) -> Simulation:
-    """Batches have one width, so that the game compiles once. The last may play a few games to spare."""
+    """Play batches of one width, so that the game compiles once. The last may play a few games to spare."""
     match, key, first = inputs
 
     @jax.jit  # traced once, for its footprint and to run
@@ -150,8 +153,46 @@ def _in_batches(
             f"{MOST_RESULT_BYTES // 2**30} on a device: play fewer games, or let summary return less."
         )
     memory = memory or (_CPU_MEMORY if platform == "cpu" else _ACCELERATOR_MEMORY)
-    batches = -(-games // max(memory // bytes_per_game(game, platform), 1))
+    batches = -(-games // max(memory // _bytes_per_game(game, platform), 1))
     width = -(-games // batches)
     indices = first + skipped + jnp.arange(batches * width, dtype=jnp.uint32)
     played = lax.map(jax.vmap(game), indices.reshape(batches, width))
     return jax.tree.map(lambda leaf: leaf.reshape(batches * width, *leaf.shape[2:])[:games], played)
+
+
+def _bytes_per_game(game: Callable[[jax.Array], Any], platform: str) -> int:
+    """Count the most bytes that `game(index)` holds at once under `vmap`, without what all games share.
+
+    It is an estimate: XLA fuses many of these arrays away, and copies a few.
+    """
+    program = jax.make_jaxpr(jax.vmap(game))(jax.ShapeDtypeStruct((_MARK,), jnp.uint32))
+    return max(_peak(program.jaxpr, platform), 1)
+
+
+def _bytes(variable: Any) -> int:
+    size = math.prod(getattr(variable.aval, "shape", (0,)))
+    return size // _MARK * variable.aval.dtype.itemsize if size and size % _MARK == 0 else 0
+
+
+def _bodies(equation: Any, platform: str) -> list[Any]:
+    """List the programs inside an equation, and of a `platform_dependent` only the one that runs."""
+    bodies = list(core.jaxprs_in_params(equation.params))
+    choices = equation.params.get("branches_platforms")
+    if choices is None:
+        return bodies
+    return [body for body, names in zip(bodies, choices, strict=True) if names is None or platform in names][:1]
+
+
+def _peak(program: Any, platform: str) -> int:
+    """Find the most that is alive at any step, apart from the inputs, which the caller counts."""
+    last_use = {id(variable): step for step, equation in enumerate(program.eqns) for variable in equation.invars}
+    last_use |= {id(variable): len(program.eqns) for variable in program.outvars}
+    freed = [0] * (len(program.eqns) + 1)
+    alive = peak = 0
+    for step, equation in enumerate(program.eqns):
+        for variable in equation.outvars:
+            alive += _bytes(variable)
+            freed[last_use.get(id(variable), step)] += _bytes(variable)
+        peak = max(peak, alive + max((_peak(body, platform) for body in _bodies(equation, platform)), default=0))
+        alive -= freed[step]
+    return peak

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax.engine.play import Record
-from jaxminimax.game import rules
+from jaxminimax.game.regret import regret_so_far
 from jaxminimax.game.rules import Experts, Game, unchecked
 from jaxminimax.values.profile import profile
 
@@ -41,9 +41,7 @@ class Windows:
         object.__setattr__(self, "count", checks.as_count("count", self.count))
         object.__setattr__(self, "penalty", checks.as_flag("penalty", self.penalty))
 
-    def __call__(
-        self, record: Record, outcomes: Array, experts: Experts, key: PRNGKeyArray
-    ) -> dict[str, Float[Array, " windows"]]:
+    def __call__(self, record: Record, outcomes: Array, experts: Experts, key: PRNGKeyArray) -> dict[str, Array]:
         losses = jax.vmap(unchecked(experts).loss)(record.predictions, outcomes)
         curves = {"loss": losses, "query_probability": record.query_probabilities}
         if self.penalty:
@@ -75,31 +73,18 @@ class RegretCurve:
     def __post_init__(self) -> None:
         object.__setattr__(self, "count", checks.as_count("count", self.count))
 
-    def __call__(
-        self, record: Record, outcomes: Array, experts: Experts
-    ) -> dict[str, Float[Array, " points"] | Int[Array, " points"]]:
+    def __call__(self, record: Record, outcomes: Array, experts: Experts) -> dict[str, Array]:
         game, cuts = unchecked(experts), _cuts(len(outcomes), self.count)
-        regret = (_to_class if game.is_class else _to_table)(game, record.predictions, outcomes, cuts)
+        if game.is_class:
+            regret = _to_class(game, record.predictions, outcomes, cuts)
+        else:
+            regret = regret_so_far(game, record.predictions, outcomes, np.ones(len(outcomes), bool))[cuts[1:] - 1]
         labels = jnp.cumsum(_sums(record.queried.astype(jnp.int32), cuts), dtype=jnp.int32)
         return {"round": jnp.asarray(cuts[1:], jnp.int32), "regret": regret, "labels": labels}
 
 
-def _to_table(game: Game, predictions: Array, outcomes: Array, cuts: np.ndarray) -> Float[Array, " points"]:
-    """The regret at each cut, summed a window at a time, so that no game holds a table of its own."""
-    width = int(np.diff(cuts).max())
-
-    def step(regrets: Array, window: Array) -> tuple[Array, Array]:
-        rounds = jnp.maximum(window[1] - width, 0) + jnp.arange(width, dtype=jnp.int32)
-        own, columns = rules.during(predictions, rounds), rules.columns(game, rounds)[0]
-        excess = jax.vmap(game.loss.regrets)(own, columns, rules.during(outcomes, rounds))
-        regrets += jnp.where(((rounds >= window[0]) & (rounds < window[1]))[:, None], excess, 0).sum(axis=0)
-        return regrets, regrets.max()
-
-    return lax.scan(step, jnp.zeros(game.count, game.dtype), jnp.asarray(np.c_[cuts[:-1], cuts[1:]], jnp.int32))[1]
-
-
 def _to_class(game: Game, predictions: Array, outcomes: Array, cuts: np.ndarray) -> Float[Array, " points"]:
-    """Σ s · (f − p) = h(s) + Σ s · (1/2 − p), with s = 2y − 1 up to the cut and 0 after it."""
+    """Use Σ s · (f − p) = h(s) + Σ s · (1/2 − p), with s = 2y − 1 up to the cut and 0 after it."""
 
     def up_to(cut: Array) -> Array:
         signs = jnp.where(jnp.arange(game.rounds, dtype=jnp.int32) < cut, 2 * outcomes - 1, 0)
@@ -113,7 +98,7 @@ def _cuts(rounds: int, count: int) -> np.ndarray:
 
 
 def _sums(curve: Array, cuts: np.ndarray) -> Array:
-    """The sum between each two cuts. Differences of a running sum would lose a long game's last digits."""
+    """Sum between each two cuts. Differences of a running sum would lose a long game's last digits."""
     places = jnp.asarray(cuts[:-1, None], jnp.int32) + jnp.arange(np.diff(cuts).max(), dtype=jnp.int32)[None]
     inside = places < jnp.asarray(cuts[1:, None], jnp.int32)
     return jnp.where(inside, curve[places], 0).sum(axis=1, dtype=curve.dtype)

@@ -15,14 +15,14 @@ from jaxtyping import PRNGKeyArray
 from jaxminimax._pytrees import Settings
 from jaxminimax.adversaries import Adversary, check_adversary
 from jaxminimax.classes.oracle import Oracle
-from jaxminimax.engine.delay import bind, safe_delay
-from jaxminimax.engine.stepping import Forecaster, check_forecaster
+from jaxminimax.engine.protocol import Bound
+from jaxminimax.engine.stepping import check_forecaster
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game, unchecked
 from jaxminimax.studies.folder import Row
 from jaxminimax.studies.generated import MOST_ROWS, Generated, distinct
 from jaxminimax.studies.results import NO_BOUND, RESERVED
-from jaxminimax.studies.runs import Case, Run, Table, error_prefix, has_bound
+from jaxminimax.studies.runs import Case, Run, Table, error_prefix, try_out
 
 # Results hold a line for each game of each row.
 MOST_GAMES = 10**8
@@ -162,14 +162,11 @@ def _table_makers(given: Any, key: PRNGKeyArray) -> list[Callable[[], Game]]:
     return [functools.partial(rules.as_game, table)]
 
 
-def _most_labels(forecaster: Forecaster, rounds: int) -> int:
-    budget = getattr(forecaster, "budget", None)
-    return rounds if budget is None else min(budget, rounds)
-
-
-def _uncovered(forecaster: Forecaster, adversary: Adversary, game: Game) -> str:
-    """Say why the forecaster's bound does not hold against this adversary, if it does not."""
-    delay, safe = adversary.delay, safe_delay(forecaster, game)
+def _uncovered(bound: Bound | None, adversary: Adversary, game: Game) -> str:
+    """Say why there is no bound against this adversary, if there is none."""
+    if bound is None:
+        return NO_BOUND
+    delay, safe = adversary.delay, bound.safe_delay
     if delay is None or delay >= game.rounds or (safe is not None and delay >= safe):
         return ""
     seen = "the current decision" if delay == 0 else f"decisions after a delay of {delay}"
@@ -197,17 +194,16 @@ def _runs(
             jax.eval_shape(lambda adversary, game: adversary.start(rules.as_given(game), key=key), opponent.value, game)
     for player in (player for player in players if _agree(case, player)):
         with error_prefix(f"{player.name} on {table.title}"):
-            bind(player.value, game)
-            bounded = has_bound(player.value, game, key)
+            learner, bound = try_out(player.value, game, key)
         for opponent in opponents:
             if _agree(case, opponent) and _agree(player, opponent):
-                note = _uncovered(player.value, opponent.value, game) if bounded else NO_BOUND
-                yield Run(table, player, opponent, note)
+                yield Run(table, player, opponent, _uncovered(bound, opponent.value, game), learner)
 
 
 def _rows(run: Run, number: int, sweep: Sweep) -> Iterator[Row]:
     """Yield a row for each cost, and for each value of a setting that none of the run's parts takes."""
-    table, player, opponent, note = run
+    table, player, opponent, note, _ = run
+    budget = getattr(player.value, "budget", None)
     own, at = float(player.value.label_cost), table.case.at | player.at | opponent.at
     sweep = {"cost": (own,)} | sweep
     for free in points(sweep, sweep.keys() - at.keys()):
@@ -217,7 +213,7 @@ def _rows(run: Run, number: int, sweep: Sweep) -> Iterator[Row]:
             **{"adversary": opponent.name, "note": note, "table_per_game": bool(table.family), "rules": table.rules},
             **{"cost": (cost := swept.pop("cost")), "sweep": swept, "run": number},
             # A bound holds the forecaster's own price of a label. Any more is charged on all that it can buy.
-            "surcharge": max(cost - own, 0.0) * _most_labels(player.value, table.rounds),
+            "surcharge": max(cost - own, 0.0) * (table.rounds if budget is None else min(budget, table.rounds)),
         }
 
 

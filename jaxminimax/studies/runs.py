@@ -15,16 +15,17 @@ import numpy as np
 from jax import lax
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax.baselines import LabelEfficientHedge
 from jaxminimax.engine.delay import bind
-from jaxminimax.engine.protocol import Learner, checked_bound, first_state
+from jaxminimax.engine.protocol import Bound, Learner, checked_bound, first_state
 from jaxminimax.engine.stepping import Forecaster
 from jaxminimax.forecasters.guarded import Guarded
 from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import coins, devices
+from jaxminimax.kernels.reductions import Estimate
 from jaxminimax.simulation import simulate as simulation
 from jaxminimax.simulation.match import Match, Summary
 from jaxminimax.studies.fingerprint import describe, is_built_in
@@ -70,7 +71,7 @@ class Table:
     """
 
     def __init__(self, case: Case, make: Callable[[], Game], game: Game) -> None:
-        self.case, self.make, self.outline = case, make, jax.eval_shape(lambda game: game, game)
+        self.case, self.make, self.outline = case, make, _outline(game)
         self.count, self.rounds = None if game.is_class else game.count, game.rounds
         experts = "" if game.is_class else f"{self.count} experts and "
         self.title, self.text = f"{case.title('table')} of {experts}{self.rounds} rounds", _table_text(game)
@@ -90,6 +91,8 @@ class Run(NamedTuple):
     forecaster: Case
     adversary: Case
     note: str
+    # The outline of the forecaster, once it is bound to the table.
+    learner: Learner
 
     def __str__(self) -> str:
         return f"{self.forecaster.name} against {self.adversary.name} on {self.table.title}"
@@ -97,7 +100,7 @@ class Run(NamedTuple):
     @property
     def parts(self) -> dict[str, Any]:
         """All that may hold a user's code, by its title in a folder."""
-        table, forecaster, adversary, _ = self
+        table, forecaster, adversary, *_ = self
         opposing = adversary.title("adversary") + (f" on {table.title}" if adversary.of else "")
         return {
             table.title: table.code,
@@ -124,24 +127,18 @@ def _sweepable(forecaster: Forecaster) -> Forecaster:
 
 
 @jax.jit
-def _prepare(forecaster: Forecaster, game: Game, key: PRNGKeyArray) -> Learner:
-    return simulation.prepare(bind(forecaster, game), game, key)
+def _bound(learner: Learner, game: Game, key: PRNGKeyArray) -> Bound | None:
+    return checked_bound(learner, game, coins.stream(key, "table"), None)
 
 
 @jax.jit
-def _bound(learner: Learner, game: Game, key: PRNGKeyArray) -> Float[Array, "2"] | None:
-    bound = checked_bound(learner, game, coins.stream(key, "table"), None)
-    return None if bound is None else jnp.stack(bound.estimate)
-
-
-@jax.jit
-def _mean_bound(match: Redrawn, key: PRNGKeyArray) -> Float[Array, "2"]:
+def _mean_bound(match: Redrawn, key: PRNGKeyArray) -> Bound:
     def one(game: Array) -> Array:
         drawn = match.for_game(own := simulation.game_key(key, game))
-        return _bound(drawn.forecaster, drawn.game, own)[0]
+        return _bound(drawn.forecaster, drawn.game, own).estimate.mean
 
     bounds = lax.map(one, jnp.arange(_BOUNDED_TABLES, dtype=jnp.uint32))
-    return jnp.stack([bounds.mean(), bounds.std(ddof=1) / math.sqrt(_BOUNDED_TABLES)])
+    return Bound(Estimate(bounds.mean(), bounds.std(ddof=1) / math.sqrt(_BOUNDED_TABLES)))
 
 
 def _bound_call(match: Match, key: PRNGKeyArray) -> tuple[Any, tuple[Any, ...]]:
@@ -154,16 +151,17 @@ def _only_for(mesh: Mesh | None) -> contextlib.AbstractContextManager[None]:
     return devices.forced("cpu" if platform == "cpu" else "accelerator")
 
 
-def _try_out(forecaster: Forecaster, game: Game, key: PRNGKeyArray) -> Array | None:
-    ready = _prepare(forecaster, game, key)
-    first_state(ready, game, key)
-    return _bound(ready, game, key)
+def _outline(tree: Any) -> Any:
+    return jax.eval_shape(lambda same: same, tree)
 
 
-def has_bound(forecaster: Forecaster, game: Game, key: PRNGKeyArray) -> bool:
-    """Tell whether it has a bound in this game. Nothing is computed, but a misfit raises its error."""
+def try_out(forecaster: Forecaster, game: Game, key: PRNGKeyArray) -> tuple[Learner, Bound | None]:
+    """Return the outlines of the bound learner and of its `Bound`. Nothing is played, but a misfit raises its error."""
     with _only_for(None):
-        return jax.eval_shape(_try_out, _sweepable(forecaster), game, key) is not None
+        learner = bind(_sweepable(forecaster), game)
+        ready = simulation.prepare.eval_shape(learner, game, key)
+        jax.eval_shape(first_state, ready, game, key)
+        return _outline(learner), _bound.eval_shape(ready, game, key)
 
 
 class Hosts:
@@ -240,7 +238,7 @@ class Runner:
                 match = self._match(job.run)
                 if job.bound is None and not job.run.note and self._bound is None:
                     program, arguments = _bound_call(match, self._key)
-                    self._bound = np.asarray(program(*arguments))
+                    self._bound = np.asarray(program(*arguments).estimate)
             bound = np.full(2, np.nan, np.float32) if job.run.note else self._bound
             for games in job.batches:
                 with self._tracing(job.run):
@@ -273,8 +271,8 @@ class Runner:
         """Yield each jitted function that a job calls, with the outlines of its arguments, and its static ones."""
         run, outline = job.run, job.run.table.outline
         if run.table.family is None:
-            yield _prepare, (given := (_sweepable(run.forecaster.value), outline, self._key))
-            match = Match(jax.eval_shape(_prepare, *given), outline, run.adversary.value)
+            yield simulation.prepare, (given := (run.learner, outline, self._key))
+            match = Match(simulation.prepare.eval_shape(*given), outline, run.adversary.value)
         else:
             match = run.redrawn()
         if job.bound is None and not run.note:
@@ -294,7 +292,7 @@ class Runner:
         if run.table.family is not None:
             return run.redrawn()
         if self._ready is None:
-            self._ready = _prepare(_sweepable(run.forecaster.value), self._game, self._key)
+            self._ready = simulation.prepare(bind(_sweepable(run.forecaster.value), self._game), self._game, self._key)
         return Match(self._ready, self._game, run.adversary.value)
 
     def play(self, match: Match, games: range, size: int, bound: np.ndarray) -> Batch:

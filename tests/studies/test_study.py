@@ -47,11 +47,8 @@ def test_function_of_the_cost_is_tuned_for_each_and_a_forecaster_pays_its_own_by
 
 @dataclasses.dataclass(frozen=True)
 class Bounded(Echo):
-    def bound(self, experts, *, key=None, playouts=None):
-        return jm.Estimate(10.0, 0.25)
-
-    def safe_delay(self, rounds):
-        return 1
+    def bound(self, game, key, playouts):
+        return jm.Bound(jm.Estimate(10.0, 0.25), safe_delay=1)
 
 
 def test_bound_stands_only_beside_adversaries_that_it_covers_and_pays_for_dearer_labels():
@@ -65,8 +62,18 @@ def test_bound_stands_only_beside_adversaries_that_it_covers_and_pays_for_dearer
 
 
 class Bare(Echo):
-    def bound(self, experts, *, key=None, playouts=None):
+    def bound(self, game, key, playouts):
         return 10.0
+
+
+class Reading(Echo):
+    def for_game(self, game):
+        return Echo(float(np.asarray(game.experts).max()) / 2)
+
+
+def test_forecaster_may_read_the_tables_values_before_it_plays():
+    found, expected = (small_study(forecasters=each, games=2).run() for each in (Reading(), Echo(SHORT.max() / 2)))
+    np.testing.assert_allclose(found.games["regret"], expected.games["regret"], atol=1e-5)
 
 
 def test_forecaster_without_a_bound_is_not_called_covered():

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
@@ -16,8 +16,8 @@ from jaxminimax.engine.protocol import Decision
 from jaxminimax.game import rules
 from jaxminimax.game.regret import check_outcomes
 from jaxminimax.game.rules import Experts, Game, unchecked
-from jaxminimax.kernels import coins
-from jaxminimax.losses.loss import Column, Number
+from jaxminimax.kernels import Flag, Index, Number, coins
+from jaxminimax.losses.loss import Column
 
 __all__ = ["Adversary", "Coin", "Contrarian", "Distribution", "Fixed", "Planted", "Turn"]
 
@@ -40,7 +40,7 @@ class Turn(Result):
         3
     """
 
-    round: Int[Array, ""]
+    round: Index
     key: PRNGKeyArray
     decision: Decision | None
 
@@ -157,7 +157,7 @@ def _check_sums(name: str, chances: Array) -> None:
         checks.reject_first(f"the sum of {name}", sums, np.abs(sums - 1) > _SUM_SLACK, "give chances that sum to 1")
 
 
-def _are_chances(chances: Array) -> Bool[Array, ""]:
+def _are_chances(chances: Array) -> Flag:
     return checks.in_unit_interval(chances) & (jnp.abs(chances.sum() - 1) <= _SUM_SLACK)
 
 
@@ -360,12 +360,12 @@ class Distribution(_Random):
         if count != classes ** min(game.rounds, 64):
             raise ValueError(f"distribution has {count} entries: give {classes}^{game.rounds}, for this many rounds.")
 
-    def start(self, experts: Experts, *, key: PRNGKeyArray) -> Int[Array, ""]:
+    def start(self, experts: Experts, *, key: PRNGKeyArray) -> Index:
         self._check(unchecked(experts))
         index = jax.random.choice(key, len(self.distribution), p=self.distribution).astype(jnp.int32)
         return jnp.where(_are_chances(self.distribution), index, -1)
 
-    def answer(self, experts: Experts, state: Int[Array, ""], turn: Turn) -> tuple[Array, Float[Array, ""]]:
+    def answer(self, experts: Experts, state: Index, turn: Turn) -> tuple[Array, Number]:
         game = unchecked(experts)
         classes = game.loss.outcome_count or 0
         digit = state // jnp.asarray(classes ** np.arange(game.rounds)[::-1], jnp.int32)[turn.round] % classes

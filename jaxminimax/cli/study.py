@@ -1,7 +1,6 @@
 """`jaxminimax study`: run a study from a TOML file. JAX loads only when the command runs."""
 
 import contextlib
-import importlib.util
 import ipaddress
 import math
 import os
@@ -48,10 +47,8 @@ def study(
     if not file.exists():
         raise ValueError(f"{file} does not exist: give a study's TOML file, or a folder of results.")
     _check_hosts(coordinator, processes, process)
-    if output is not None and not process:
-        _check_output(output)
-    if plot is not None and not process:
-        _check_plot(plot)
+    if not process:
+        _check_files(output, plot)
 
     import jax
 
@@ -129,13 +126,6 @@ def _listening_address(coordinator: str) -> str:
     return f"[::]:{port}"
 
 
-def _check_plot(plot: Path) -> None:
-    if plot.suffix.lower() not in (".pdf", ".png", ".svg") or plot.is_dir() or not os.access(plot.parent, os.W_OK):
-        raise ValueError(f"--plot is {plot}: give a .pdf, .png or .svg file in a folder that can be written.")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise ValueError("--plot needs Matplotlib, which is in the plot extra: pip install '.[plot]' in a clone.")
-
-
 def _draw(results: "Results", file: Path) -> None:
     """Draw a panel for each adversary, and the regret curves if the study saved them."""
     import matplotlib
@@ -148,13 +138,16 @@ def _draw(results: "Results", file: Path) -> None:
     panels[0].figure.savefig(file, dpi=200)
 
 
-def _check_output(output: Path) -> None:
+def _check_files(output: Path | None, plot: Path | None) -> None:
     """Refuse a bad path before hours are spent. Only a study's own table is replaced, never a user's data."""
-    if output.suffix.lower() != ".csv" or output.is_dir():
-        raise ValueError(f"--output is {output}: give the name of a .csv file.")
-    if not os.access(output.parent, os.W_OK):
-        raise ValueError(f"--output is {output}: give a file in a folder that exists and can be written.")
-    if output.exists():
+    from jaxminimax.cli import files
+    from jaxminimax.tables import writer
+
+    files.check_matplotlib(None if plot is None else str(plot))
+    for path, suffixes in ((output, (".csv",)), (plot, files.PICTURES)):
+        if path is not None and not writer.check_output(path, [], suffixes).suffix:
+            raise ValueError(f"{path} has no ending: give it one of {', '.join(suffixes)}.")
+    if output is not None and output.exists():
         with output.open("rb") as stream:
             if not _OWN_HEADER.match(stream.readline(100)) and output.stat().st_size:
                 raise ValueError(f"--output is {output}, which holds something else: give another name, or delete it.")

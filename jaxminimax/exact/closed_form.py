@@ -8,6 +8,7 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Result
 from jaxminimax.game.rules import binary_table
+from jaxminimax.kernels import Number
 from jaxminimax.kernels.reductions import clip_rounding
 
 
@@ -26,11 +27,11 @@ class QueryRule(Result):
         0.5
     """
 
-    value: Float[Array, ""]
-    query_probability: Float[Array, ""]
-    second_if_zero: Float[Array, ""]
-    second_if_one: Float[Array, ""]
-    second_if_hidden: Float[Array, ""]
+    value: Number
+    query_probability: Number
+    second_if_zero: Number
+    second_if_one: Number
+    second_if_hidden: Number
 
 
 class TwoRound(Result):
@@ -52,13 +53,13 @@ class TwoRound(Result):
         0.5
     """
 
-    first_prediction: Float[Array, ""]
-    second_if_zero: Float[Array, ""]
-    second_if_one: Float[Array, ""]
-    second_if_hidden: Float[Array, ""]
-    observed_value: Float[Array, ""]
-    hidden_value: Float[Array, ""]
-    penalty: Float[Array, ""]
+    first_prediction: Number
+    second_if_zero: Number
+    second_if_one: Number
+    second_if_hidden: Number
+    observed_value: Number
+    hidden_value: Number
+    penalty: Number
     deterministic: QueryRule | None
     randomized: QueryRule | None
 

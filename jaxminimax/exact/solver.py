@@ -6,7 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
@@ -24,7 +24,7 @@ from jaxminimax.exact.programs import (
 )
 from jaxminimax.exact.stochastic import as_rules, least_masked_loss, least_querying_loss, sequence_losses
 from jaxminimax.game.rules import Game, binary_table
-from jaxminimax.kernels import coins
+from jaxminimax.kernels import Flag, Index, coins
 from jaxminimax.kernels.reductions import certain
 from jaxminimax.values.position import Position
 
@@ -203,9 +203,9 @@ def _best_losses(experts: np.ndarray, behind: np.ndarray) -> Float[np.ndarray, "
 
 
 class SolvedState(Result):
-    history: Int[Array, ""]
+    history: Index
     # False on another table, or after a skip that the strategy had ruled out.
-    on_course: Bool[Array, ""]
+    on_course: Flag
     key: PRNGKeyArray | None
 
 
@@ -244,7 +244,7 @@ class Solved(Querying):
         if game.shape != self._experts.shape:
             raise ValueError(f"experts has shape {game.shape}, but the game solved has {self._experts.shape}: {_HINT}.")
 
-    def _is_own(self, game: Game) -> Bool[Array, ""] | bool:
+    def _is_own(self, game: Game) -> Flag | bool:
         return game.shape == self._experts.shape and (game.table.astype(jnp.float32) == self._experts).all()
 
     def init(self, game: Game, key: Key) -> SolvedState:

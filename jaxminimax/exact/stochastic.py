@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax.game.rules import binary_table
+from jaxminimax.kernels import Number
 
 MOST_ROUNDS = 24
 MOST_ROUNDS_AT_A_COST = 15
@@ -24,7 +25,7 @@ _ROUNDS_AT_ONCE = 10
 
 def stochastic_value(
     experts: ArrayInput, distribution: ArrayInput, observed: ArrayInput = None, *, cost: Scalar | None = None
-) -> Float[Array, ""]:
+) -> Number:
     """Compute the least expected regret against outcomes drawn from a known distribution.
 
     It is concave in the distribution, and its maximum is the value that `solve` finds for the same mask, or for

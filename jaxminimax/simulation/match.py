@@ -20,7 +20,7 @@ from jaxminimax.game import rules
 from jaxminimax.game.regret import add_terms
 from jaxminimax.game.regret import regrets as final_regrets
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels import coins, tracing
+from jaxminimax.kernels import PerExpert, coins, tracing
 from jaxminimax.kernels.blocks import entry, with_entry
 from jaxminimax.kernels.devices import by_platform
 
@@ -134,7 +134,7 @@ def _asks_for(summary: Summary) -> list[str]:
     return [each.name for each in later if each.name in ("experts", "key") and each.default is each.empty]
 
 
-def _block_regrets(game: Game, rounds: Array, decisions: Decision, outcomes: Array) -> Float[Array, " experts"]:
+def _block_regrets(game: Game, rounds: Array, decisions: Decision, outcomes: Array) -> PerExpert:
     """Sum the regret to each expert, or NaN if anything was impossible. A class is scored when the game is over."""
     sound = (game.loss.are_outcomes(outcomes) & ~impossible(decisions, game)).all()
     if game.is_class:

@@ -189,7 +189,7 @@ def test_names_stay_text_in_a_spreadsheet_and_on_the_terminal(write):
     [
         (["--output", "inputs/votes.csv"], "holds something else"),
         (["--output", "table.xlsx"], r"\.csv"),
-        (["--output", "absent/table.csv"], "folder that exists"),
+        (["--output", "absent/table.csv"], "no such folder"),
         (["--plot", "figure.csv"], r"\.pdf"),
         (["--devices", "999"], "--devices is 999"),
         (["--processes", "2"], "go together"),

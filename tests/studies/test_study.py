@@ -226,7 +226,7 @@ def test_table_that_is_not_drawn_from_the_key_is_refused():
 
 def test_spoilt_games_are_not_saved(tmp_path):
     with pytest.raises(
-        ValueError, match=r"against Coin on table .* game 0 has a regret of NaN, as on round 0 Echo made"
+        ValueError, match=r"against Coin on table .* game 0 has a regret of NaN, as on round 0 the forecaster"
     ):
         small_study(forecasters=Echo(np.nan)).run(tmp_path)
     assert not list(tmp_path.rglob("*.npz"))

@@ -1,4 +1,4 @@
-"""Keep compiled programs between runs, in JAX's cache and `reports.shelf`. The environment tells both, with no JAX."""
+"""Keep compiled programs between runs, in JAX's cache and `kernels.executables`, which the environment tells."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from typing import Any
 
 import platformdirs
 
-# For JAX's cache. The shelf has a limit of its own.
+# For JAX's cache. `kernels.executables` has a limit of its own.
 MOST_BYTES = 192 * 2**20
 
 
@@ -20,7 +20,7 @@ def kept_programs() -> Iterator[None]:
     if "JAX_COMPILATION_CACHE_DIR" in os.environ or (folder := _writable_folder()) is None:
         yield
         return
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["JAXMINIMAX_SHELF"] = str(folder)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["JAXMINIMAX_EXECUTABLES"] = str(folder)
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(MOST_BYTES))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     show, faults = warnings.showwarning, []

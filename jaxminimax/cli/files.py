@@ -20,6 +20,11 @@ from jaxminimax.tables import Table, answers, stamps, writer
 from jaxminimax.tables.answers import Answered
 from jaxminimax.tables.sheet import as_list, counted
 
+if TYPE_CHECKING:
+    from jaxminimax.reports.played import Played
+
+PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
 
 def read(source: list[str] | None, reader: Reader, *labels: stamps.Stamped, live: bool = False) -> Answered:
     """The table, or without a source the built-in example. `labels` add to the files that the flags name."""
@@ -45,12 +50,6 @@ def read_with_labels(
     others = [name for name in as_list(reader.outcomes) if Path(name).expanduser().resolve() != path]
     stored = labels_file.load(labels, path)
     return read(source, replace(reader, outcomes=others or None, unlabelled=True), stored), stored
-
-
-if TYPE_CHECKING:
-    from jaxminimax.reports.played import Played
-
-PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 def check_matplotlib(plot: str | None) -> None:
@@ -116,5 +115,5 @@ def save(played: "Played", output: str | None, plot: str | None) -> None:
     if plot is not None:
         from jaxminimax.plot import game as regret
 
-        draw(plot, table, lambda ax: regret(*fields.scored(played), bound=played.bound, cost=played.terms.cost, ax=ax))
+        draw(plot, table, lambda ax: regret(*fields.record(played), bound=played.bound, cost=played.terms.cost, ax=ax))
         terminal.note(f"Drew the regret in {plot}.")

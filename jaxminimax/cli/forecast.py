@@ -6,25 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxminimax.cli.options import (
-    Advice,
-    Budget,
-    Cost,
-    Force,
-    Json,
-    OptionalTable,
-    Output,
-    Plot,
-    Reader,
-    Seed,
-    with_reader_flags,
-)
+from jaxminimax.cli import options
 from jaxminimax.cli.terminal import note, progress
 
 if TYPE_CHECKING:
     from jaxminimax.reports.mode import Mode
     from jaxminimax.reports.played import Played
-    from jaxminimax.tables import Table
     from jaxminimax.tables.answers import Answered, Origin
     from jaxminimax.tables.stamps import Terms
 
@@ -40,21 +27,21 @@ Switches = Annotated[
 ]
 
 
-@with_reader_flags
+@options.with_reader_flags
 def forecast(
-    reader: Reader,
-    source: OptionalTable = None,
-    advice: Advice = None,
+    reader: options.Reader,
+    source: options.OptionalTable = None,
+    advice: options.Advice = None,
     live: Live = False,
     delay: Delay = 0,
     switches: Switches = None,
-    cost: Cost = None,
-    budget: Budget = None,
-    seed: Seed = None,
-    as_json: Json = False,
-    output: Output = None,
-    plot: Plot = None,
-    force: Force = False,
+    cost: options.Cost = None,
+    budget: options.Budget = None,
+    seed: options.Seed = None,
+    as_json: options.Json = False,
+    output: options.Output = None,
+    plot: options.Plot = None,
+    force: options.Force = False,
 ) -> None:
     """Forecast every round of a table, and report the score beside the best expert's, with a guarantee.
 
@@ -83,21 +70,14 @@ def forecast(
         note(f"{origin.file.name} was made by {command} with {terms.spelled()}, so those apply.")
 
     from jaxminimax.cli import report
+    from jaxminimax.reports.playing import play_table
 
     played = _play_buying(known, terms, mode, origin, must=asked_to_buy or seed is not None) if terms.buys else None
     if played is None:
         with progress("Compiling and playing"):
-            played = _play(table, stamps.Terms(seed=terms.seed), mode)
+            played = play_table(table, stamps.Terms(seed=terms.seed), mode)
     files.save(played, output, plot)
     report.show(played, as_json)
-
-
-def _play(table: "Table", terms: "Terms", mode: "Mode") -> "Played":
-    from jaxminimax.reports import playing
-
-    if mode.switches is not None:
-        return playing.play_tracking(table, terms, mode)
-    return (playing.play_live if mode.live else playing.play_whole)(table, terms, mode)
 
 
 def _play_buying(

@@ -21,14 +21,18 @@ def show(played: Played, as_json: bool) -> None:
         show_json(found)
         return
     say(f"{counted(found['experts'], 'expert')}, {counted(found['rounds'], 'round')}.")
-    for paragraph in _forecasts(played, found), _answer(played, found), sentences(played, found):
-        _say_apart(paragraph)
-    shown = _show_forecasters(played, found)
+    for paragraph in filter(None, [_forecasts(played, found), _answer(played, found), _guarantee(played, found)]):
+        print()
+        say(*paragraph)
+    remarks = [*_cautions(played, found), *_small_print(played, found)]
+    if found["baselines"]:
+        _show_forecasters(played, found)
+    elif remarks or found["standings"]:
+        print()
     if found["standings"]:
-        if not shown:
-            print()
         _show_standings(found)
-    _say_apart([*_cautions(played, found), *small_print(played, found)], not (shown or found["standings"]))
+    if remarks:
+        say(*remarks)
 
 
 def show_standings(played: Played) -> None:
@@ -37,13 +41,6 @@ def show_standings(played: Played) -> None:
         _show_standings(found)
     else:
         say("There are no standings before the first answer.")
-
-
-def _say_apart(sentences: list[str], gap: bool = True) -> None:
-    if sentences and gap:
-        print()
-    if sentences:
-        say(*sentences)
 
 
 def _plain_name(table: Table) -> str:
@@ -76,9 +73,8 @@ def _forecast(table: Table, prediction: float | dict[str, float]) -> str:
     if table.loss is not None:
         return f"a {prediction:.1%} chance of {table.class_names[1]}"
     sure = min(prediction, 1 - prediction) < 0.0005
-    return (
-        table.class_names[round(prediction)] if sure else f"answer {table.class_names[1]} with chance {prediction:.1%}"
-    )
+    names = table.class_names
+    return names[round(prediction)] if sure else f"answer {names[1]} with chance {prediction:.1%}"
 
 
 def _answer(played: Played, found: Fields) -> list[str]:
@@ -86,7 +82,7 @@ def _answer(played: Played, found: Fields) -> list[str]:
     known, blank = score["rounds"], found["rounds"] - score["rounds"]
     if not known:
         return ["No outcome is known, so there is no score yet.", *_purchase(played, found)]
-    ours, best, plain = (scored(played, found, score[who]) for who in ("ours", "best_expert", "plain"))
+    ours, best, plain = (_shown(played, found, score[who]) for who in ("ours", "best_expert", "plain"))
     who = f"The best expert in hindsight, {tied[0]}, has {best}"
     if len(tied) > 1:
         names = [*tied[:_NAMED], *([counted(len(tied) - _NAMED, "other")] if len(tied) > _NAMED else [])]
@@ -99,8 +95,9 @@ def _answer(played: Played, found: Fields) -> list[str]:
         f"{who}, and the plain {_plain_name(table)} of {among} has {plain}.",
     ]
     if played.sequence_loss is not None:
-        reached = scored(played, found, units_of(table).of(played.sequence_loss, known))
-        said.append(f"The best sequence of experts with {switches(played)} has {reached}.")
+        reached = _shown(played, found, units_of(table).of(played.sequence_loss, known))
+        switches = f"{found['switches']:,} {'switch' if found['switches'] == 1 else 'switches'}"
+        said.append(f"The best sequence of experts with at most {switches} has {reached}.")
     if blank and not played.terms.buys and not played.mode.live:
         said.append(f"{blank:,} of the outcomes are blank, and --output gives a best guess for each.")
     return said + _purchase(played, found)
@@ -119,11 +116,8 @@ def _purchase(played: Played, found: Fields) -> list[str]:
     return said
 
 
-def _show_forecasters(played: Played, found: Fields) -> bool:
-    """Whether there was a table to show."""
+def _show_forecasters(played: Played, found: Fields) -> None:
     table, units, rounds = played.table, units_of(played.table), found["score"]["rounds"]
-    if not found["baselines"]:
-        return False
     ours = f"Ours ({found['forecaster'].lower()}, {found['advice']} advice)"
     header, keys = [_capital(units.total), "Regret"], ["loss", "regret"]
     everyone = {ours: found} | found["baselines"]
@@ -132,18 +126,14 @@ def _show_forecasters(played: Played, found: Fields) -> bool:
     else:
         least = found["loss"] - found["regret"] if played.sequence_loss is not None else found["best_loss"]
         others = {"Best expert": found["best_loss"], f"Plain {_plain_name(table)}": found["plain_loss"]}
-        everyone = (
-            {ours: found}
-            | {name: {"loss": loss, "regret": loss - least if loss != least else 0} for name, loss in others.items()}
-            | everyone
-        )
+        plain = {name: {"loss": loss, "regret": loss - least if loss != least else 0} for name, loss in others.items()}
+        everyone = {ours: found} | plain | everyone
     rows = [
-        [name, scored(played, found, units.of(scores["loss"], rounds))]
+        [name, _shown(played, found, units.of(scores["loss"], rounds))]
         + [f"{scores[key]:,}" if key == "labels" else figure(scores[key]) for key in keys]
         for name, scores in everyone.items()
     ]
     show_table(["Forecaster", _capital(units.score), *header], rows)
-    return True
 
 
 def _capital(words: str) -> str:
@@ -151,26 +141,16 @@ def _capital(words: str) -> str:
 
 
 def _cautions(played: Played, found: Fields) -> list[str]:
-    """What a reader could take for more than it is."""
+    """Point out comparisons that could mislead."""
     table, said = played.table, []
     if coverage := uneven_coverage(table):
-        gap = (
-            "as wrong"
-            if table.experts.dtype.kind == "i"
-            else "as a guess"
-            if table.loss is None
-            else "as the others' mean"
-        )
+        gap = "wrong" if table.experts.dtype.kind == "i" else "the others' mean" if table.loss else "a guess"
         said.append(
             f"Coverage is uneven: experts answered from {coverage[0]:,} to {coverage[1]:,} rounds, and a gap counts "
-            f"{gap}, so coverage may decide who is best more than skill does."
+            f"as {gap}, so coverage may decide who is best more than skill does."
         )
     if gives_probabilities(table):
-        said.append(
-            "These experts give probabilities, and each is scored as if it drew its answers by them."
-            if found["score"]["rounds"]
-            else "These experts give probabilities."
-        )
+        said.append("These experts give probabilities, and each is scored as if it drew its answers by them.")
         if found["score"]["rounds"]:
             said.append(f"Always giving its likeliest answer, the best would have {rounded_best(table):.2%}.")
         said.append("A forecast here is the chance of giving an answer, not a probability of the outcome.")
@@ -204,7 +184,7 @@ def _show_standings(found: Fields) -> None:
     show_table(["Expert", "Estimated loss behind", "Unseen", "In the running"], rows)
 
 
-def scored(played: Played, found: Fields, score: float) -> str:
+def _shown(played: Played, found: Fields, score: float) -> str:
     """A score, with digits enough to tell ours from the best expert's and the plain mean's."""
     if kinds.counts_mistakes(played.table):
         return f"{score:.2%}"
@@ -213,13 +193,8 @@ def scored(played: Played, found: Fields, score: float) -> str:
     return significant(score, next(enough, 4))
 
 
-def switches(played: Played) -> str:
-    count = played.mode.switches
-    return f"at most {count:,} {'switch' if count == 1 else 'switches'}"
-
-
-def sentences(played: Played, found: Fields) -> list[str]:
-    """What was promised and what came of it, then whatever has been added to the bound."""
+def _guarantee(played: Played, found: Fields) -> list[str]:
+    """State the bound beside the regret, and then whatever has been added to the bound."""
     table, regret, said = played.table, found["regret"], []
     rival = "the best expert" if played.sequence_loss is None else "that sequence"
     mistakes = kinds.counts_mistakes(table)
@@ -261,12 +236,12 @@ def sentences(played: Played, found: Fields) -> list[str]:
     return said
 
 
-def small_print(played: Played, found: Fields) -> list[str]:
-    """How the bound compares with what is possible, and what it assumes."""
+def _small_print(played: Played, found: Fields) -> list[str]:
+    """Compare the bound with the best possible, and say what it assumes."""
     said, units, rounds = [], units_of(played.table), found["score"]["rounds"]
     if found["bound"] is not None and math.isfinite(found["regret"]) and not played.terms.buys:
         worst = max(units.of(found["loss"] - found["regret"] + found["bound"], rounds), 0)
-        said.append(f"With a regret as large as the bound, our {units.score} would be {scored(played, found, worst)}.")
+        said.append(f"With a regret as large as the bound, our {units.score} would be {_shown(played, found, worst)}.")
     if found["game_value_lower"] is not None:
         known = found["game_value"] is not None
         lower, upper = (

@@ -52,21 +52,13 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_col
 
 
 def show_json(fields: Mapping[str, Any]) -> None:
-    print(json.dumps(_finite(fields), allow_nan=False))
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN, so what is unknown is null."""
-    if isinstance(value, Mapping):
-        return {name: _finite(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    """Print an object. JSON has no NaN or infinity, so those become null."""
+    print(json.dumps(json.loads(json.dumps(fields), parse_constant=lambda _: None)))
 
 
 @contextlib.contextmanager
 def progress(doing: str) -> Iterator[Callable[[str], None]]:
-    """A spinner, on a terminal only. What it yields changes its text."""
+    """Show a spinner, on a terminal only, and yield a function that changes its text."""
     if not sys.stderr.isatty():
         yield lambda doing: None
         return

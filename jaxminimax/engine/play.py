@@ -29,7 +29,7 @@ from jaxminimax.engine.stepping import Forecaster, check_forecaster
 from jaxminimax.game import rules
 from jaxminimax.game.regret import as_outcomes, regrets
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels import PerRound, tracing
+from jaxminimax.kernels import PerRound, executables, tracing
 from jaxminimax.kernels.reductions import Estimate
 from jaxminimax.values.playouts import as_playout_count
 
@@ -98,7 +98,14 @@ def fitted(learner: Learner, game: Game, *others: Any) -> tuple[Learner, Game]:
     return own if long is game else bind(learner, long), long
 
 
-@jax.jit(static_argnames="full")
+def play_rounds(learner: Learner, game: Game, outcomes: np.ndarray, key: Key, *, full: bool = False) -> Decision:
+    """Play a checked game as `play` does, and return a decision for each of the outcomes, unscored."""
+    learner, long = fitted(learner, game)
+    made = decisions(learner, long, rules.lengthened(outcomes.astype(game.dtype), long.rounds), key, full=full)
+    return jax.tree.map(lambda leaf: rules.shortened(leaf, len(outcomes)), made)
+
+
+@executables.jit
 @tracing.portable
 def decisions(
     learner: Learner, game: Game, outcomes: PerRound, key: Key, weights: PerRound | None = None, *, full: bool = False

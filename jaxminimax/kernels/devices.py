@@ -20,6 +20,11 @@ def forced(path: Path | None) -> contextlib.AbstractContextManager[None]:
     return _path(path)
 
 
+def chosen() -> Path:
+    """Return the path that is forced, or else the default device's."""
+    return _path.value or ("cpu" if jax.default_backend() == "cpu" else "accelerator")
+
+
 def by_platform(*, cpu: Callable[[], Output], accelerator: Callable[[], Output]) -> Output:
     """Run one of two ways to the same result. Both are traced unless one is `forced`, and only one is compiled."""
     if _path.value is not None:

@@ -1,4 +1,4 @@
-"""A played table as the fields that `--json` prints, with NaN or None for what is unknown."""
+"""A played table as the fields of `--json`, the columns of `--output`, and the record that `--plot` draws."""
 
 import math
 from typing import Any
@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 import jaxminimax as jm
 from jaxminimax.reports.mode import units_of
-from jaxminimax.reports.played import Played, Score, game_of, part_of, shortest, tied_for_least
+from jaxminimax.reports.played import Played, Score, game_of, part_of, shortest
 from jaxminimax.tables import Table, kinds
 from jaxminimax.tables.answers import id_of
 
@@ -18,11 +18,11 @@ Fields = dict[str, Any]
 
 
 def fields(played: Played) -> Fields:
-    """The fields, in the order printed."""
+    """List the fields in the order printed, with NaN or None for what is unknown."""
     table, results = played.table, played.results
     known, units = int(np.count_nonzero(~np.isnan(table.outcomes))), units_of(table)
-    tied = tied_for_least(results.experts, known, chances=bool(table.class_names)) if known else []
-    leaders, complete = [table.names[k] for k in tied], known == len(table.ids) or (known and not played.hidden)
+    leaders = _leaders(table, results.experts, known)
+    complete = known == len(table.ids) or (known > 0 and not played.hidden)
     best, standings = next(iter(leaders), None), None
     if played.standings is not None:
         best = table.names[int(played.standings.best)] if results.ours.labels else None
@@ -44,7 +44,7 @@ def fields(played: Played) -> Fields:
         "outside_range_adds": played.overshoot,
         "unanswered": len(played.unanswered),
         "unanswered_adds": played.unanswered_price,
-        **_scores(played, results.ours, bool(complete)),
+        **_scores(played, results.ours, complete),
         "best": best,
         "best_in_hindsight": leaders[0] if complete else None,
         "best_experts": leaders,
@@ -57,6 +57,13 @@ def fields(played: Played) -> Fields:
         "forecasts": _open_forecasts(played) if played.mode.live else None,
         "notes": list(table.notes),
     }
+
+
+def _leaders(table: Table, losses: Float[np.ndarray, " experts"], rounds: int) -> list[str]:
+    """Name the experts whose losses are the least, but for rounding."""
+    least, eps = float(losses.min()), float(np.finfo(losses.dtype).eps)
+    tied = losses <= least + 2 * eps * (abs(least) + (rounds**0.5 if table.class_names else 0))
+    return [table.names[k] for k in np.flatnonzero(tied)] if rounds else []
 
 
 def _estimate(name: str, estimate: jm.Estimate | None) -> Fields:
@@ -112,25 +119,25 @@ def _open_forecasts(played: Played) -> list[Fields]:
 
 
 def columns(played: Played) -> dict[str, Any]:
-    """By name, in order. `labelling.overwriting` must know them, to tell an untouched file."""
+    """List the columns of `--output` by name."""
     table, decisions = played.table, played.results.decisions
     found: dict[str, Any] = {"prediction": decisions.prediction}
     if decisions.prediction.ndim == 2:
-        found = {"prediction": as_outcomes(table, decisions.prediction.argmax(axis=1))}
+        found = {"prediction": _as_outcomes(table, decisions.prediction.argmax(axis=1))}
         found |= {f"prediction_{name}": decisions.prediction[:, k] for k, name in enumerate(table.class_names)}
     found |= {
         "queried": decisions.queried.astype(int),
         "query_probability": decisions.query_probability,
-        "outcome": as_outcomes(table, table.outcomes),
+        "outcome": _as_outcomes(table, table.outcomes),
     }
     if played.settled is not None:
         return found | {"final": played.settled.astype(int)}
     if np.isnan(table.outcomes).any():
-        found["best_guess"] = as_outcomes(table, best_guesses(table, played.mode.adviser))
+        found["best_guess"] = _as_outcomes(table, _best_guesses(table, played.mode.adviser))
     return found
 
 
-def as_outcomes(table: Table, values: np.ndarray) -> Any:
+def _as_outcomes(table: Table, values: np.ndarray) -> Any:
     """Real numbers, 0 and 1, or the names of classes. NaN is blank."""
     if not table.class_names:
         return values
@@ -139,7 +146,7 @@ def as_outcomes(table: Table, values: np.ndarray) -> Any:
     return pd.array([None if np.isnan(value) else table.class_names[int(value)] for value in values], "string")
 
 
-def best_guesses(table: Table, adviser: jm.Adviser) -> Float[np.ndarray, " rounds"]:
+def _best_guesses(table: Table, adviser: jm.Adviser) -> Float[np.ndarray, " rounds"]:
     """Each known outcome, and for the others what the adviser says once it has learned from all of those."""
     blank = np.isnan(table.outcomes)
     order, guesses = np.argsort(blank, kind="stable"), table.outcomes.copy()
@@ -150,21 +157,19 @@ def best_guesses(table: Table, adviser: jm.Adviser) -> Float[np.ndarray, " round
     return guesses
 
 
-def scored(played: Played) -> tuple[jm.Record, jm.Game, Float[np.ndarray, " rounds"]]:
-    """The record, the game and the outcomes of the rounds that the regret is over."""
-    table, (loss, regret, certified, labels) = played.table, played.results.ours
-    known = ~np.isnan(table.outcomes)
-    kept = known | (played.hidden or not known.any())
-    own = jax.tree.map(lambda values: values[kept], played.results.decisions)
-    record = jm.Record(own.prediction, own.queried, own.query_probability, *np.array([loss, regret, certified, labels]))
-    return record, part_of(game_of(table), kept), table.outcomes[kept]
+def record(played: Played) -> tuple[jm.Record, jm.Game, Float[np.ndarray, " rounds"]]:
+    """Gather the record, the game and the outcomes of the rounds that the regret is over."""
+    table, rows = played.table, played.results.rows
+    own = jax.tree.map(lambda values: values[rows], played.results.decisions)
+    made = jm.Record(own.prediction, own.queried, own.query_probability, *np.array(played.results.ours))
+    return made, part_of(game_of(table), rows), table.outcomes[rows]
 
 
 def gives_probabilities(table: Table) -> bool:
     """Whether experts give chances, and are yet scored by their mistakes."""
     if not kinds.counts_mistakes(table) or table.experts.dtype.kind == "i":
         return False
-    # What fills a gap is no expert's own chance, nor is the half that splits a vote.
+    # A filled gap is no expert's own chance, nor is the half that splits a vote.
     own = table.experts if table.gaps is None else table.experts[~table.gaps]
     return bool((2 * own % 1 > 0).any())
 

@@ -80,7 +80,7 @@ def test_the_examples_in_the_help_parse():
         ("label pool.csv --cost 0.1 --labels full.csv", 1, "not a labels file"),
         ("label pool.csv --cost 0.1 --labels new.csv --output ./new.csv", 1, "another name"),
         ("pick pool.csv", 1, "--labels FILE"),
-        ("pick full.csv --confidence 95", 2, "such as 0.95"),
+        ("pick full.csv --confidence 95", 2, "95% is 0.95"),
         ("pick full.csv --tolerance 1", 2, "0.01"),
         ("pick full.csv --loss brier", 1, "leave out --loss"),
         ("plan pool.csv --budget 9 --loss log", 1, "leave out --loss"),

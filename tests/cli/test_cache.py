@@ -2,13 +2,12 @@ import os
 import subprocess
 import sys
 
-import jax
 import numpy as np
 import platformdirs
 import pytest
 
 from jaxminimax.cli import cache
-from jaxminimax.reports import programs
+from jaxminimax.kernels import devices, executables
 
 SCRIPT = """
 import sys
@@ -16,16 +15,15 @@ from jaxminimax.cli import app, main
 @app.app.command()
 def double():
     import jax, numpy
-    from jaxminimax.reports.programs import side_by_side
+    from jaxminimax.kernels import executables
     hits, traces = [], []
     jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("cache_hits")))
-    @jax.jit
+    @executables.jit
     def volume(matrix):
         traces.append(1)
         return abs(jax.numpy.linalg.qr(matrix)[1].diagonal().prod()).round()
-    with side_by_side() as start:
-        shelved = start(volume, numpy.array([[6, 1], [0, 7]], "float32")).result()
-    print(int(jax.jit(lambda x: 2 * x)(21)), int(shelved), sum(hits), len(traces))
+    kept = executables.start(volume, numpy.array([[6, 1], [0, 7]], "float32")).result()
+    print(int(jax.jit(lambda x: 2 * x)(21)), int(kept), sum(hits), len(traces))
     assert jax.config.jax_compilation_cache_max_size > 0
 sys.argv = ["jaxminimax", "double"]
 sys.exit(main())
@@ -49,9 +47,9 @@ def test_a_second_run_finds_its_programs_and_a_damaged_cache_heals_in_silence(ho
 
     assert run() == [42, 42, 0, 1]
     assert run() == [42, 42, 1, 0]
-    (entry,), (shelved,) = home.rglob("*lambda*-cache"), home.rglob("*.program")
+    (entry,), (kept,) = home.rglob("*lambda*-cache"), home.rglob("*.program")
     assert entry.parent.stat().st_mode & 0o077 == 0
-    for path in entry, shelved:
+    for path in entry, kept:
         path.write_bytes(path.read_bytes()[:50])
     assert run() == [42, 42, 0, 1]
     assert not entry.exists()
@@ -77,18 +75,21 @@ def test_the_users_own_choice_of_cache_stands(home, chosen):
     assert not list(home.iterdir())
 
 
-def test_the_shelf_tells_shapes_apart_and_drops_its_oldest_programs(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAXMINIMAX_SHELF", str(tmp_path))
+def test_executables_are_told_apart_by_shape_setting_and_route_and_the_oldest_are_dropped(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXMINIMAX_EXECUTABLES", str(tmp_path))
 
-    @jax.jit
-    def total(values):
-        return values.sum()
+    @executables.jit
+    def total(values, *, power=1):
+        return devices.by_platform(cpu=lambda: values.sum() ** power, accelerator=lambda: -values.sum())
 
-    with programs.side_by_side() as start:
-        assert start(total, np.ones(2)).result() == 2
+    with devices.forced("cpu"):
+        assert executables.start(total, np.ones(2)).result() == 2
         (first,) = tmp_path.iterdir()
         os.utime(first, (0, 0))
-        monkeypatch.setattr(programs, "MOST_BYTES", 1.5 * first.stat().st_size)
-        assert start(total, np.ones(3)).result() == 3
-    (left,) = tmp_path.iterdir()
-    assert left != first
+        monkeypatch.setattr(executables, "MOST_BYTES", 1.5 * first.stat().st_size)
+        assert executables.start(total, np.ones(3)).result() == 3
+        (left,) = tmp_path.iterdir()
+        assert left != first
+        assert executables.start(lambda: total(np.ones(3), power=2)).result() == 9
+    with devices.forced("accelerator"):
+        assert executables.start(total, np.ones(3)).result() == -3

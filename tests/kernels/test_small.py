@@ -1,12 +1,11 @@
 import jax
 import jax.numpy as jnp
 
-from jaxminimax.kernels import small
-from jaxminimax.reports import programs
+from jaxminimax.kernels import executables, small
 
 
 def test_this_xla_knows_every_compiler_option_but_the_one_that_it_is_known_to_have_dropped():
-    options = small._OPTIONS | programs._LIGHT | {"xla_backend_optimization_level": 1}
+    options = small._OPTIONS | executables._LIGHT | {"xla_backend_optimization_level": 1}
     lost = {name for name, value in options.items() if not small.is_known(name, value)}
     assert lost <= (set() if jax.__version_info__ < (0, 11) else {"xla_cpu_use_fusion_emitters"})
 

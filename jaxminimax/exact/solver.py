@@ -250,7 +250,7 @@ class Solved(Querying):
     def init(self, game: Game, key: Key) -> SolvedState:
         self._check_shape(game)
         stream = coins.stream(checks.need_key(key, "querying at random"), "queries") if self.randomized else None
-        return SolvedState(jnp.int32(0), self._is_own(game), stream)
+        return SolvedState(jnp.int32(0), jnp.asarray(self._is_own(game)), stream)
 
     def draw(self, state: SolvedState, rows: Row) -> Array | None:
         return None if state.key is None else coins.words(state.key, rows.index)[:, 0]

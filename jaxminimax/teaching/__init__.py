@@ -1,5 +1,6 @@
 """Send a hypothesis to a receiver that minimises mistakes, in the fewest examples."""
 
+from jaxminimax.teaching import classes
 from jaxminimax.teaching.covers import Cover, active_cover, greedy_cover
 from jaxminimax.teaching.dimensions import (
     littlestone_dimension,

@@ -113,7 +113,6 @@ def snapped(values: Any) -> Any:
 
 
 def check_binary(name: str, values: Any, *, allow_nan: bool = False) -> None:
-    """Reject concrete values other than 0 and 1."""
     if is_traced(values):
         return
     host = np.asarray(values)
@@ -166,7 +165,6 @@ def table_shape(experts: ArrayInput, *, classes: bool = False) -> Any:
 
 
 def check_table_values(table: Any) -> None:
-    """Reject a concrete table with a value that is no prediction."""
     check_unit_interval("experts", table, missing="fill in missing predictions, say with 0.5")
 
 
@@ -178,7 +176,6 @@ def as_experts(experts: ArrayInput) -> Float[Array, "experts rounds"]:
 
 
 def flat(name: str, values: ArrayInput) -> Any:
-    """Check for an array with one axis."""
     vector = numeric(name, values)
     if vector.ndim != 1:
         raise ValueError(f"{name} has shape {vector.shape}: give a flat array with one entry per round.")
@@ -186,7 +183,6 @@ def flat(name: str, values: ArrayInput) -> Any:
 
 
 def as_chances(name: str, values: ArrayInput) -> Float[Array, " rounds"]:
-    """Check a flat array of numbers in [0, 1] and put it on the device."""
     vector = flat(name, values)
     check_unit_interval(name, vector)
     return as_float(snapped(vector))
@@ -216,7 +212,6 @@ def as_count(name: str, value: Any, minimum: int = 1) -> int:
 
 
 def as_flag(name: str, value: Any) -> bool:
-    """Check a static True or False."""
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} is {value!r}: give True or False.")
     return bool(value)
@@ -237,7 +232,6 @@ def as_number(name: str, value: Any, hint: str = "give a finite number") -> Scal
 
 
 def as_nonnegative(name: str, value: Any) -> Scalar:
-    """Check a setting such as a cost."""
     hint = "give a finite number that is not negative"
     number = as_number(name, value, hint)
     if isinstance(number, float) and number < 0:
@@ -259,7 +253,6 @@ def as_key(key: Any) -> PRNGKeyArray | None:
 
 
 def need_key(key: Any, purpose: str) -> PRNGKeyArray:
-    """The typed key that `purpose` cannot do without."""
     typed = as_key(key)
     if typed is None:
         raise ValueError(f"key is missing, and {purpose} needs one: pass key=jax.random.key(seed).")
@@ -272,7 +265,6 @@ def in_unit_interval(values: Array) -> Bool[Array, ""]:
 
 
 def is_binary(values: Array) -> Bool[Array, "..."]:
-    """Which values are 0 or 1, for jitted code."""
     return (values == 0) | (values == 1)
 
 

@@ -13,7 +13,7 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import settings
 from jaxminimax.classes.oracle import Draws, Heights, Oracle, as_features, as_weights, check_walk
-from jaxminimax.kernels import Flag, Index, Number, PerRound, Rounds, tracing
+from jaxminimax.kernels import Flag, Index, Number, PerRound, Rounds, Scanned, indices, tracing
 from jaxminimax.kernels.blocks import scan_game
 from jaxminimax.kernels.reductions import larger
 
@@ -36,7 +36,6 @@ def point(weight: Array, cut: Bool[Array, "..."]) -> Run:
 
 
 def join(left: Run, right: Run) -> Run:
-    """The run of one run followed by another."""
     low, high = left.total + right.low, left.total + right.high
     rise = larger(larger(left.rise, right.rise), high - left.low)
     return Run(left.total + right.total, jnp.where(low < left.low, low, left.low), larger(left.high, high), rise)
@@ -100,7 +99,7 @@ class Cuts(Oracle):
         return draws.at(order.ravel()).reshape(*order.shape, draws.count)
 
     def _bests(self, draws: Draws) -> Float[Array, " playouts"]:
-        def step(before: Run, places: Array) -> tuple[Run, None]:
+        def step(before: Run, places: Array) -> Scanned:
             order, cuts = (jax.lax.dynamic_slice_in_dim(each, places[0], len(places)) for each in tables)
             return join(before, _levels(self._in_order(draws, order), cuts, children=4)[0]), None
 
@@ -116,11 +115,11 @@ class Cuts(Oracle):
 
     def _climb(self, tree: Run, index: Index, weights: Float[Array, " cases"]) -> tuple[Run, Array, Run]:
         """With each weight on this round: the root, the numbers of the nodes below it, and those nodes."""
-        leaves, features = len(tree.total) // 2, jnp.arange(self._order.shape[1], dtype=jnp.int32)
+        leaves, features = len(tree.total) // 2, indices(self._order.shape[1])
         places = self._places[index]
-        path = (leaves + places)[None] >> jnp.arange(leaves.bit_length() - 1, dtype=jnp.int32)[:, None]
+        path = (leaves + places)[None] >> indices(leaves.bit_length() - 1)[:, None]
 
-        def up(own: Run, level: tuple[Array, Run]) -> tuple[Run, Run]:
+        def up(own: Run, level: tuple[Array, Run]) -> Scanned:
             on_right, sibling = (level[0] & 1 == 1)[None, :, None], Run(*(part[None] for part in level[1]))
             return jax.tree.map(functools.partial(jnp.where, on_right), join(sibling, own), join(own, sibling)), own
 
@@ -134,7 +133,7 @@ class Cuts(Oracle):
 
     def _settle(self, walk: Run, index: Index, weight: Array) -> Run:
         _, path, nodes = self._climb(walk, index, weight[None])
-        features = jnp.arange(path.shape[1], dtype=jnp.int32)[None]
+        features = indices(path.shape[1])[None]
         return jax.tree.map(lambda old, new: old.at[path, features].set(new[:, 0], unique_indices=True), walk, nodes)
 
 

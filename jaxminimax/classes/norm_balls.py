@@ -15,7 +15,7 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import NONNEGATIVE, Range, ranged, settings
 from jaxminimax.classes.oracle import Draws, Heights, Oracle, as_features, as_weights, check_finite, check_walk
-from jaxminimax.kernels import Index, Number, PerRound, Rounds, tracing
+from jaxminimax.kernels import Index, Number, PerRound, Rounds, Scanned, indices, tracing
 from jaxminimax.kernels.blocks import matmul, scan_game
 from jaxminimax.kernels.reductions import safe_sqrt
 
@@ -83,7 +83,7 @@ class Linear(Ball):
     def _sums(self, draws: Draws) -> Float[Array, "features playouts"]:
         zeros = jnp.zeros((self.features.shape[1], draws.count), self._dtype)
 
-        def step(sums: Array, rounds: Rounds) -> tuple[Array, None]:
+        def step(sums: Array, rounds: Rounds) -> Scanned:
             return sums + matmul(self._rows(rounds), draws.at(rounds)), None
 
         return scan_game(step, zeros, self.rounds, max(zeros.shape))[0]
@@ -253,7 +253,7 @@ class Matrix(NamedTuple):
 def _krylov(matrix: Matrix, dtype: Any) -> Basis:
     """Orthonormal vectors that span the powers of AᵀA on one start, with zeros once nothing is new."""
 
-    def step(carry: tuple[Array, Array], number: Array) -> tuple[tuple[Array, Array], None]:
+    def step(carry: tuple[Array, Array], number: Array) -> Scanned:
         found, vector = carry
         size = jnp.linalg.norm(vector)
         for _ in range(2):  # once leaves as much rounding as signal, when little is new
@@ -265,7 +265,7 @@ def _krylov(matrix: Matrix, dtype: Any) -> Basis:
     # Any start will do that is not orthogonal to the top vector, so the same random one serves every call.
     start = jax.random.normal(jax.random.key(0), (matrix.side,), dtype)
     found = jnp.zeros((_KRYLOV, matrix.side), dtype)
-    return tracing.scan(step, (found, start), jnp.arange(_KRYLOV, dtype=jnp.int32))[0][0].T
+    return tracing.scan(step, (found, start), indices(_KRYLOV))[0][0].T
 
 
 def _leading(matrix: Matrix, count: int, dtype: Any) -> Basis:

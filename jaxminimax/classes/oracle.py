@@ -6,7 +6,7 @@ faster way to follow h as those change, a round at a time, overrides `_open`, `_
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Settings
-from jaxminimax.kernels import Flag, Index, Number, PerRound, Rounds, Table, tracing
+from jaxminimax.kernels import Flag, Index, Number, PerRound, Rounds, Scanned, Table, indices, tracing
 from jaxminimax.kernels.blocks import any_in_batch, scan_game
 
 Heights = Float[Array, "jumps playouts"]
@@ -60,12 +60,12 @@ class Oracle(Settings):
     rounds: int
     binary: Any = False
     # Whether `best` is the library's own, which needs no trial.
-    _built_in: ClassVar[bool] = False
+    _built_in = False
     # Whether no member can leave [0, 1], whatever the class's arrays hold.
-    _stays_inside: ClassVar[bool] = False
+    _stays_inside = False
     # How many playouts a game shares by default, and how many estimate the quantities of one position.
-    _game_playouts: ClassVar[int] = 256
-    _position_playouts: ClassVar[int] = 4096
+    _game_playouts = 256
+    _position_playouts = 4096
 
     def __init_subclass__(cls) -> None:
         # A parent's shortcuts know nothing of a subclass's own members.
@@ -107,7 +107,7 @@ class Oracle(Settings):
         """Some predictions for each of these consecutive rounds, among which are the lowest and the highest."""
 
         def ends(index: Index) -> Array:
-            unit = (jnp.arange(self.rounds, dtype=jnp.int32) == index).astype(self._dtype)
+            unit = (indices(self.rounds) == index).astype(self._dtype)
             down, up = self._each_best(jnp.stack([-unit, unit]))
             return jnp.stack([0.5 - down, 0.5 + up])
 
@@ -128,12 +128,12 @@ class Oracle(Settings):
 
     def _bests(self, draws: Draws) -> Float[Array, " playouts"]:
         """h of each vector of weights."""
-        return self._each_best(draws.at(jnp.arange(self.rounds, dtype=jnp.int32)).T)
+        return self._each_best(draws.at(indices(self.rounds)).T)
 
     def _open(self, future: Draws) -> Any:
         """The walk before the first round."""
         check_walk(self, 4 * self.rounds, future.count)
-        return future.at(jnp.arange(self.rounds, dtype=jnp.int32)).T
+        return future.at(indices(self.rounds)).T
 
     def _probe(self, walk: Any, index: Index, drawn: Array, jumps: Array, future: Draws) -> tuple[Any, Heights]:
         """h with each of `jumps` as the round's weight, up to a constant for each playout.
@@ -149,7 +149,7 @@ class Oracle(Settings):
     def _sweep(self, walk: Any, rounds: Rounds, jumps: Array, weights: Array, future: Draws) -> tuple[Any, Array]:
         """The mean of (h(+jump) − h(−jump)) / 2 on each of a block of rounds, whose true weights are known."""
 
-        def step(walk: Any, now: tuple[Array, ...]) -> tuple[Any, Array]:
+        def step(walk: Any, now: tuple[Array, ...]) -> Scanned:
             index, drawn, jump, weight = now
             walk, (up, down) = self._probe(walk, index, drawn, jnp.stack([jump, -jump]), future)
             return self._settle(walk, index, weight), (up - down).mean() / 2
@@ -158,7 +158,6 @@ class Oracle(Settings):
 
 
 def as_weights(experts: Oracle, weights: ArrayInput) -> PerRound:
-    """Check the argument of a built-in class's `best`."""
     vector = checks.per_round("weights", weights, (-1, experts.rounds))
     check_finite("weights", vector)
     return checks.as_float(vector, experts._dtype)
@@ -172,7 +171,6 @@ def check_finite(name: str, values: Any) -> None:
 
 
 def as_features(features: ArrayInput) -> Any:
-    """Check the shape of a table of features."""
     table = checks.numeric("features", features)
     if table.ndim != 2 or not table.size:
         raise ValueError(
@@ -225,7 +223,6 @@ def check_oracle(experts: Oracle) -> Oracle:
 
 
 def not_finite(experts: Oracle) -> ValueError:
-    """The error for an oracle that spoiled a result."""
     name = type(experts).__name__
     return ValueError(f"{name}.best returned NaN or infinity: return a finite number for any weights, zeros included.")
 
@@ -249,7 +246,7 @@ def class_regret(experts: Oracle, predictions: PerRound, outcomes: PerRound, see
     if (exact := experts._worst_regret(predictions, signs, observed)) is not None:
         return exact
 
-    def ends(_: None, rounds: Rounds) -> tuple[None, tuple[Array, Array]]:
+    def ends(_: None, rounds: Rounds) -> Scanned:
         columns = experts._columns(rounds)
         return None, (columns.min(axis=1), columns.max(axis=1))
 

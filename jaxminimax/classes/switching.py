@@ -17,7 +17,7 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Settings, settings
 from jaxminimax.classes.oracle import Draws, Heights, Oracle, as_weights, check_walk
-from jaxminimax.kernels import Flag, Index, Number, PerExpert, PerRound, Rounds, Table, tracing
+from jaxminimax.kernels import Flag, Index, Number, PerExpert, PerRound, Rounds, Scanned, Table, indices, tracing
 from jaxminimax.kernels.blocks import matmul, scan_blocks, take
 from jaxminimax.kernels.reductions import hard_maximum, larger
 
@@ -56,7 +56,7 @@ def extended(
         rivals = _parts(below) if len(totals) < len(table) else [below[:1], *tops[:-1]]
         return [larger(part, rival[:, None]) for part, rival in zip(totals, rivals, strict=True)]
 
-    def step(carry: tuple[list[Array], list[Array]], now: tuple[Array, ...]) -> tuple[Any, Any]:
+    def step(carry: tuple[list[Array], list[Array]], now: tuple[Array, ...]) -> Scanned:
         (gain, weight, *others), parts = now, switched(*carry)
         totals = [part + gain[None, :, None] * weight[None, None] for part in parts]
         return (totals, [hard_maximum(part, 1) for part in totals]), read and read(parts, gain, *others)
@@ -88,12 +88,12 @@ def best_total(empty: Earlier, gains: Gains) -> Number:
 def best_path(empty: Earlier, gains: Gains) -> Int[Array, " rounds"]:
     """The experts of a sequence that attains `best_total` with the fewest switches."""
 
-    def onwards(past: Earlier, column: Array) -> tuple[Earlier, tuple[Array, Array]]:
+    def onwards(past: Earlier, column: Array) -> Scanned:
         totals = past + column[None]
         beaten = jnp.pad(totals[:-1].max(axis=1, keepdims=True) > totals[1:], ((1, 0), (0, 0)))
         return forward(past, column)[0], (beaten, lax.argmax(totals, 1, jnp.int32))
 
-    def backwards(at: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+    def backwards(at: tuple[Array, Array], now: tuple[Array, Array]) -> Scanned:
         (level, expert), (beaten, leaders) = at, now
         switched = beaten[level, expert]
         level, expert = jnp.where(switched, level - 1, level), jnp.where(switched, leaders[level - 1], expert)
@@ -204,7 +204,7 @@ class Switching(Oracle):
         return columns - centres[:, None], centres - 0.5
 
     def _bests(self, draws: Draws) -> Float[Array, " playouts"]:
-        def step(carry: tuple[Later, Array], rounds: Rounds) -> tuple[tuple[Later, Array], None]:
+        def step(carry: tuple[Later, Array], rounds: Rounds) -> Scanned:
             (gains, centres), weights = self._gains(rounds), draws.at(rounds)
             table = extended(carry[0], gains, weights)[0]
             lead = lax.stop_gradient(table[-1].max(axis=0))
@@ -221,7 +221,7 @@ class Switching(Oracle):
 
     def _back(self, table: Later, first: Index, stride: int, future: Draws) -> Later:
         """The table of the rounds from `first` on, from that of the next checkpoint."""
-        rounds = (first // stride + 1) * stride - 1 - jnp.arange(stride, dtype=jnp.int32)
+        rounds = (first // stride + 1) * stride - 1 - indices(stride)
         real, rounds = (rounds >= first) & (rounds < self.rounds), jnp.minimum(rounds, self.rounds - 1)
         # A round of weight 0 changes nothing, since two switches in a row are no better than one.
         return extended(table, self._gains(rounds)[0], jnp.where(real[:, None], future.at(rounds), 0))[0]

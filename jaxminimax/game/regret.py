@@ -14,7 +14,7 @@ from jaxminimax._checks import ArrayInput
 from jaxminimax.classes.oracle import check_hidden, class_regrets
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels import Flag, Number, PerExpert, PerRound, tracing
+from jaxminimax.kernels import Flag, Number, PerExpert, PerRound, Scanned, tracing
 from jaxminimax.kernels.blocks import add_exactly
 from jaxminimax.kernels.reductions import hard_maximum
 
@@ -45,7 +45,6 @@ def check_outcomes(game: Game, name: str, values: Any) -> None:
 
 
 def as_predictions(game: Game, name: str, predictions: ArrayInput) -> Predictions:
-    """Check a prediction for each round, and put them on the device."""
     values, loss = checks.numeric(name, predictions), game.loss
     if not loss.has_classes:
         checks.per_round(name, values, game.shape)
@@ -79,7 +78,7 @@ def total(game: Game, terms: Callable[..., Any], *per_round: Array) -> Array:
         sums = jax.tree.map(lambda each: jax.vmap(jnp.where, (0, 0, None))(real, each, 0).sum(axis=0), block)
         return jnp.asarray(sums)
 
-    def step(sums: tuple[Array, Array], rounds: Array) -> tuple[tuple[Array, Array], None]:
+    def step(sums: tuple[Array, Array], rounds: Array) -> Scanned:
         return add_terms(sums, block_sum(rounds)), None
 
     zeros = jnp.zeros_like(jax.eval_shape(block_sum, jnp.zeros(1, jnp.int32)))
@@ -113,7 +112,7 @@ def running_regret(game: Game, predictions: Predictions, outcomes: PerRound, obs
 def regret_so_far(game: Game, *per_round: Array) -> PerRound:
     """Compute `running_regret` on the device, from the predictions, finite outcomes and flags."""
 
-    def step(sums: tuple[Array, Array], rounds: Array) -> tuple[tuple[Array, Array], Array]:
+    def step(sums: tuple[Array, Array], rounds: Array) -> Scanned:
         running = jnp.cumsum(rules.map_block(functools.partial(_terms, game), game, rounds, per_round)[1], axis=0)
         return add_terms(sums, running[-1]), (jnp.add(*sums)[None] + running).max(axis=1)
 

@@ -234,7 +234,6 @@ def map_block(describe: Callable[..., Any], game: Game, rounds: Rounds, per_roun
 
 
 def each_round(describe: Callable[..., Any], game: Game, *per_round: Array) -> Any:
-    """`map_block` over the whole game."""
     return scan_rounds(lambda _, rounds: (None, map_block(describe, game, rounds, per_round)), None, game)[1]
 
 
@@ -265,7 +264,6 @@ def _library(values: Array | np.ndarray) -> Any:
 
 
 def lengthened(values: Array | np.ndarray, rounds: int, axis: int = 0, filler: float = 0) -> Any:
-    """An array padded to that many rounds."""
     if values.shape[axis] == rounds:
         return values
     widths = [(0, rounds - size if index == axis else 0) for index, size in enumerate(values.shape)]
@@ -274,7 +272,6 @@ def lengthened(values: Array | np.ndarray, rounds: int, axis: int = 0, filler: f
 
 
 def shortened(values: Array, rounds: int) -> Array:
-    """An array without its padding."""
     return values if len(values) == rounds else jax.device_put(_library(values).asarray(values)[:rounds])
 
 

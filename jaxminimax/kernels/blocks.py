@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxminimax.kernels import Flag, Index, Number, Rounds, Totals, tracing
+from jaxminimax.kernels import Flag, Index, Number, Rounds, Scanned, Totals, indices, tracing
 from jaxminimax.kernels.devices import by_platform
 
 Carry = TypeVar("Carry")
-Step = Callable[[Any, Rounds], tuple[Any, Any]]
+Step = Callable[[Any, Rounds], Scanned]
 
 BLOCK = 256
 _ACCELERATOR_CELLS = 2**23
@@ -72,11 +72,11 @@ def scan_blocks(
     """
     step = jax.checkpoint(step, prevent_cse=False)
     if rounds <= 2 * block:
-        return step(carry, jnp.arange(rounds, dtype=jnp.int32))
+        return step(carry, indices(rounds))
     # A size that divides the game spares compiling `step` again for a last, shorter block.
     size = next((size for size in range(block, block // 4, -1) if rounds % size == 0), block)
     whole = rounds - rounds % size
-    offsets = jnp.arange(size, dtype=jnp.int32)
+    offsets = indices(size)
     starts = jnp.arange(0, whole, size, dtype=jnp.int32)
     carry, outputs = tracing.scan(lambda carry, start: step(carry, start + offsets), carry, starts)
     outputs = jax.tree.map(lambda leaf: leaf.reshape(whole, *leaf.shape[2:]), outputs)
@@ -149,12 +149,10 @@ def empty_ring(like: Any, size: int) -> Any:
 
 
 def entry(ring: Any, slot: Index | int) -> Any:
-    """The entry in a slot."""
     return jax.tree.map(lambda leaf: leaf[slot], ring)
 
 
 def with_entry(ring: Any, slot: Index | int, new: Any) -> Any:
-    """The ring with a new entry in a slot."""
     return jax.tree.map(lambda leaf, value: leaf.at[slot].set(value), ring, new)
 
 
@@ -177,11 +175,11 @@ def take_away(
 ) -> tuple[Totals, Any]:
     """Take `move(*inputs)` off the totals for each round, and stack `read(what is left, extras, *inputs)`."""
 
-    def one(totals: Totals, now: tuple[Any, Any]) -> tuple[Totals, Any]:
+    def one(totals: Totals, now: tuple[Any, Any]) -> Scanned:
         totals = totals - move(*now[0])
         return totals, read(totals, now[1], *now[0])
 
-    def many(totals: Totals, some: tuple[Any, Any]) -> tuple[Totals, Any]:
+    def many(totals: Totals, some: tuple[Any, Any]) -> Scanned:
         left = totals[None] - jnp.cumsum(jax.vmap(move)(*some[0]), axis=0)
         return left[-1], jax.vmap(read)(left, some[1], *some[0])
 
@@ -202,12 +200,12 @@ def least_of_convex(
 
     It is 0 unless `wanted`. A CPU walks downhill from the guess, through about two values of `cells` operations.
     """
-    choices = jnp.arange(len(floors), dtype=jnp.int32)
+    choices = indices(len(floors))
 
     def at_once() -> Index:
         return jnp.where(wanted, lax.argmin(jax.vmap(value)(choices), 0, jnp.int32), 0)
 
-    def step(walk: tuple[Array, Array, Index]) -> tuple[Array, Array, Index]:
+    def step(walk: tuple[Array, Array, Index]) -> Any:
         values, tried, choice = walk
         values, tried = jnp.where(choices == choice, value(choice), values), tried | (choices == choice)
         best = lax.argmin(values, 0, jnp.int32)
@@ -235,17 +233,17 @@ def scan_events(
     event, and `learn(state, now, output, event)` the next state. Only an event may change what later rounds decide.
     """
 
-    def in_turn(carry: tuple[Totals, Carry], now: Any) -> tuple[tuple[Totals, Carry], Any]:
+    def in_turn(carry: tuple[Totals, Carry], now: Any) -> Scanned:
         totals, state = carry[0] - move(now), carry[1]
         output, event = decide(totals, state, now)
         return (totals, learn(state, now, output, event)), output
 
-    def by_leaps(carry: tuple[Totals, Carry], rounds: Int[Array, " piece"]) -> tuple[tuple[Totals, Carry], Any]:
+    def by_leaps(carry: tuple[Totals, Carry], rounds: Int[Array, " piece"]) -> Scanned:
         """Decide a window of rounds as if none were an event, and leap to just after the first that is."""
         piece, window = _cut(inputs, rounds[0], len(rounds)), min(len(rounds), _WINDOW)
         # A GPU reduces the last axis best, so the experts go there.
         later = carry[0].T[None] - jnp.cumsum(jax.vmap(move)(piece).mT, axis=0)
-        places = jnp.arange(window, dtype=jnp.int32)
+        places = indices(window)
 
         def look(start: Index, state: Carry) -> tuple[Any, Array]:
             return jax.vmap(decide, (0, None, 0))(_cut(later, start, window).mT, state, _cut(piece, start, window))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxminimax._checks import Scalar
 from jaxminimax._pytrees import brief, frame
-from jaxminimax.kernels import tracing
+from jaxminimax.kernels import Scanned, tracing
 from jaxminimax.kernels.devices import by_platform
 
 
@@ -74,7 +74,7 @@ _ROUGH_BITS = 10
 def _select(keys: Int[Array, "... playouts"], rank: int, bits: int) -> Int[Array, "..."]:
     """The key with `rank` others before it, for keys under 2^bits. Sorting is slow on a CPU, which bisects the bits."""
 
-    def step(found: Array, bit: Array) -> tuple[Array, None]:
+    def step(found: Array, bit: Array) -> Scanned:
         below = (keys < (found | bit)[..., None]).sum(axis=-1, dtype=jnp.int32)
         return jnp.where(below <= rank, found | bit, found), None
 
@@ -139,7 +139,6 @@ class Estimate(NamedTuple):
 
 
 def certain(value: Array) -> Estimate:
-    """An estimate without sampling error."""
     return Estimate(value, jnp.zeros_like(value))
 
 

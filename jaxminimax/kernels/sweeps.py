@@ -15,7 +15,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxminimax._checks import Scalar
-from jaxminimax.kernels import Number, PerExpert, Totals, tracing
+from jaxminimax.kernels import Number, PerExpert, Scanned, Totals, indices, tracing
 from jaxminimax.kernels.blocks import add_exactly, entry, matmul, scan_game, sums_before
 from jaxminimax.kernels.devices import by_platform
 from jaxminimax.kernels.reductions import best_expert, clip_rounding, maximum, median
@@ -47,12 +47,12 @@ def _two_maxima(
     """The totals after the block, and each round's best totals with its jumps added, and taken away."""
     columns = (gains, weights, offsets + jumps, offsets - jumps)
 
-    def in_turn(totals: Totals, now: tuple[Array, ...]) -> tuple[Totals, Array]:
+    def in_turn(totals: Totals, now: tuple[Array, ...]) -> Scanned:
         gain, weight, *sides = now
         totals = take_out(totals, gain, weight)
         return totals, best_with(totals, jnp.stack(sides), temperature)
 
-    def in_lanes(totals: Lanes, gain: Array, weight: Array, *sides: Array) -> tuple[Lanes, list[Array]]:
+    def in_lanes(totals: Lanes, gain: Array, weight: Array, *sides: Array) -> Scanned:
         totals = totals - weight[:, :, None] * gain[:, None]
         return totals, [maximum(totals + side[:, None], -1, temperature) for side in sides]
 
@@ -74,7 +74,7 @@ def _one_maximum(
     """
     columns = (gains, signs, offsets, moves[:, None])
 
-    def in_turn(carry: tuple[Totals, Array], now: tuple[Array, ...]) -> tuple[tuple[Totals, Array], Array]:
+    def in_turn(carry: tuple[Totals, Array], now: tuple[Array, ...]) -> Scanned:
         (totals, known), (gain, sign, offset, move) = carry, now
         totals = take_out(totals, gain, sign)
         flipped = best_expert(
@@ -82,7 +82,7 @@ def _one_maximum(
         )
         return (totals, jnp.where(sign == move, known, flipped)), jnp.stack([known, flipped])
 
-    def in_lanes(carry: tuple[Lanes, Array], *now: Array) -> tuple[tuple[Lanes, Array], list[Array]]:
+    def in_lanes(carry: tuple[Lanes, Array], *now: Array) -> Scanned:
         (totals, known), (gain, sign, offset, move) = carry, now
         own = sign[:, :, None] * gain[:, None]
         totals = totals - own
@@ -124,7 +124,7 @@ def _scan_lanes(one_round: Callable[..., Any], carry: Any, parts: list[Array]) -
     lanes, length, _ = parts[0].shape
     chunk, one_round = _chunk(lanes, length), jax.jit(one_round)
 
-    def step(carry: Any, rounds: list[Array]) -> tuple[Any, Array]:
+    def step(carry: Any, rounds: list[Array]) -> Scanned:
         outputs = []
         for now in zip(*rounds, strict=True):
             carry, pair = one_round(carry, *now)
@@ -239,7 +239,7 @@ def _next_differences(later: Totals, lead: Lead, now: Block, temperature: Scalar
 def _masked_in_turn(
     totals: Totals, lead: Lead, block: Block, moves: Array, observed: Array, temperature: Scalar | None
 ) -> tuple[tuple[Totals, Lead], Array]:
-    def step(carry: tuple[Totals, Lead], inputs: tuple[Block, Array, Array]) -> tuple[tuple[Totals, Lead], Array]:
+    def step(carry: tuple[Totals, Lead], inputs: tuple[Block, Array, Array]) -> Scanned:
         (totals, lead), (now, move, seen) = carry, inputs
         totals = take_out(totals, now.gains, now.signs)
         # A real branch, so observed rounds do not pay for a median.
@@ -255,7 +255,7 @@ def _masked_by_leaps(
 ) -> tuple[tuple[Totals, Lead], Array]:
     """Leap from one hidden round to the next to find their medians. All moves are then known, so sweep the rest."""
     length, gains = len(moves), block.gains
-    window, rounds = min(length, _WINDOW), jnp.arange(length, dtype=jnp.int32)
+    window, rounds = min(length, _WINDOW), indices(length)
     next_hidden = lax.cummin(jnp.where(observed, length, rounds), reverse=True)
 
     def leap(state: tuple[Array, Totals, Lead, Array]) -> tuple[Array, Totals, Lead, Array]:

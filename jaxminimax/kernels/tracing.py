@@ -9,8 +9,10 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 from jax import lax
-from jax.sharding import AbstractMesh, PartitionSpec, auto_axes, use_abstract_mesh
+from jax.sharding import PartitionSpec, auto_axes, use_abstract_mesh
 from jaxtyping import Array, Bool
+
+from jaxminimax._checks import is_traced
 
 Arguments = ParamSpec("Arguments")
 Carry = TypeVar("Carry")
@@ -26,32 +28,28 @@ def portable(function: Callable[Arguments, Output]) -> Callable[Arguments, Outpu
     @functools.wraps(function)
     def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Output:
         leaves, structure = jax.tree.flatten((args, kwargs))
-        placed = {at: leaf for at, leaf in enumerate(leaves) if _is_traced(leaf) and _mesh(leaf).explicit_axes}
+        placed = {
+            at: leaf
+            for at, leaf in enumerate(leaves)
+            if is_traced(leaf) and jax.typeof(leaf).sharding.mesh.explicit_axes
+        }
 
         def run(on_mesh: dict[int, Array]) -> Output:
             given = [on_mesh.get(at, leaf) for at, leaf in enumerate(leaves)]
             # XLA would spend longer on folding a constant table than on compiling the rest.
-            hidden = [lax.optimization_barrier(leaf) if _is_traced(leaf) and leaf.ndim else leaf for leaf in given]
+            hidden = [lax.optimization_barrier(leaf) if is_traced(leaf) and leaf.ndim else leaf for leaf in given]
             positional, named = jax.tree.unflatten(structure, hidden)
-            with _axes(_axes.value.union(*map(_varies_along, filter(_is_traced, given)))):
+            with _axes(_axes.value.union(*map(_varies_along, filter(is_traced, given)))):
                 return function(*positional, **named)
 
         if not placed:
             return run({})
         # Explicit axes want the sharding of every reshape and scatter spelled out, so leave those to XLA.
-        mesh = _mesh(next(iter(placed.values())))
+        mesh = jax.typeof(next(iter(placed.values()))).sharding.mesh
         with use_abstract_mesh(mesh):
             return auto_axes(run, axes=mesh.explicit_axes, out_sharding=PartitionSpec())(placed)
 
     return wrapped
-
-
-def _is_traced(leaf: Any) -> bool:
-    return isinstance(leaf, jax.core.Tracer)
-
-
-def _mesh(array: Array) -> AbstractMesh:
-    return jax.typeof(array).sharding.mesh
 
 
 def _varies_along(array: Array) -> frozenset[str]:

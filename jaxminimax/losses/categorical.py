@@ -99,7 +99,6 @@ class Categorical(Loss):
         return outcome
 
     def chance_of(self, predictions: ArrayInput, outcomes: ArrayInput) -> Float[Array, "..."]:
-        """The chance that each prediction gave its outcome."""
         if not self.has_class_axis(predictions, outcomes):
             predictions, outcomes = as_floats(predictions, outcomes)
             return jnp.where(outcomes > 0, predictions, 1 - predictions)

@@ -4,7 +4,7 @@ Methods take one round: a `column` holds every expert's prediction for it. Calle
 """
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -42,11 +42,11 @@ class Loss(Settings):
     low: Scalar | None = None
     high: Scalar | None = None
     # Whether minimax plays against the loss's tangent at its own prediction, and not the loss itself.
-    linearised: ClassVar[bool] = True
+    linearised = True
     # Whether the value of the game on `branches` is the game's own, and not only a bound on it.
-    tight: ClassVar[bool] = False
+    tight = False
     # The greatest rate at which exp(−rate · loss) is concave, if weighted means should use it.
-    exp_concavity: ClassVar[float | None] = None
+    exp_concavity: float | None = None
     # The shape of a prediction, and whether it is a chance for each class.
     shape: Any = ()
     has_classes: Any = False
@@ -131,7 +131,6 @@ class Loss(Settings):
         )
 
     def of_experts(self, column: Column, outcome: Number) -> PerExpert:
-        """Each expert's loss."""
         return jax.vmap(self, (0, None))(column, outcome)
 
     def charges(self, column: Column, outcome: Number) -> PerExpert:
@@ -161,7 +160,6 @@ class Loss(Settings):
         return jnp.abs(branches - branches[:, expert, None]).max(axis=0)
 
     def gradient(self, prediction: Prediction, outcome: Number) -> Prediction:
-        """The loss's derivative in the prediction."""
         return jax.grad(self)(prediction, outcome)
 
     def tangent_regrets(self, prediction: Prediction, column: Column, outcome: Number) -> PerExpert:

@@ -23,7 +23,7 @@ from jaxminimax._pytrees import brief
 from jaxminimax.game import rules
 from jaxminimax.game.regret import total
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels import Flag, Index, Number, PerExpert, Rounds, Table, coins, tracing
+from jaxminimax.kernels import Flag, Index, Number, PerExpert, Rounds, Scanned, Table, coins, indices, tracing
 from jaxminimax.kernels.blocks import matmul
 from jaxminimax.kernels.reductions import Estimate, average, certain, hard_maximum, safe_sqrt
 from jaxminimax.losses.categorical import ZeroOne, are_labels
@@ -54,7 +54,7 @@ def solve(game: Game, behind: PerExpert, first: Index | int) -> tuple[Number, Pr
             f"playouts=Exact() takes at most {_ON_REQUEST:,} sequences of outcomes under this loss, and the game has "
             f"{game.loss.outcome_count or 2}^{game.rounds}: leave playouts at its default."
         )
-    rounds = jnp.arange(game.rounds, dtype=jnp.int32)
+    rounds = indices(game.rounds)
     columns = rules.columns(game, rounds)[0]
     losses = jax.vmap(game.loss.branches)(columns).astype(game.dtype)
     # The rounds already played stay in the tree, with nothing at stake, so that its shape is fixed.
@@ -138,7 +138,7 @@ def _uniforms(key: PRNGKeyArray, rounds: Array, playouts: int, game: Game) -> Fl
 def lopsided_coins(game: Game, key: PRNGKeyArray, playouts: int) -> Estimate:
     """Outcomes above or below all experts, at odds that make every prediction as good. It is the value itself."""
 
-    def step(totals: Array, rounds: Array) -> tuple[Array, None]:
+    def step(totals: Array, rounds: Array) -> Scanned:
         columns = rules.columns(game, rounds)[0]
         down, up = (side[:, None] for side in jax.vmap(game.loss.slopes)(columns))
         weights = jnp.where(_uniforms(key, rounds, playouts, game) < down / (down + up), up, -down)
@@ -152,7 +152,7 @@ def named_labels(game: Game, key: PRNGKeyArray, playouts: int) -> Estimate:
 
     def move(column: Column, slots: rankings.Slots, drawn: Array) -> Array:
         chosen = (drawn % jnp.maximum(slots.size, 1).astype(jnp.uint32)).astype(jnp.int32)
-        hits = (jnp.arange(rankings.width(game), dtype=jnp.int32)[:, None] == chosen[None]) & (slots.size > 0)
+        hits = (indices(rankings.width(game))[:, None] == chosen[None]) & (slots.size > 0)
         return rankings.moves(column, slots, hits.astype(game.dtype))
 
     def shortfall(column: Column) -> Array:
@@ -171,7 +171,7 @@ def named_labels(game: Game, key: PRNGKeyArray, playouts: int) -> Estimate:
 def _scan_drawn(step: Callable[..., Any], carry: Any, game: Game, key: PRNGKeyArray, playouts: int) -> Any:
     """The last carry of `step(carry, column, a uniform number for each playout)` over the game."""
 
-    def block(carry: Any, rounds: Rounds) -> tuple[Any, None]:
+    def block(carry: Any, rounds: Rounds) -> Scanned:
         inputs = (rules.columns(game, rounds)[0], _uniforms(key, rounds, playouts, game))
         return tracing.scan(lambda carry, now: (step(carry, *now), None), carry, inputs)
 
@@ -198,7 +198,7 @@ def _likelihoods(chances: Float[Array, "outcomes experts"], outcomes: Array) -> 
 
 def shtarkov(game: Game, key: PRNGKeyArray, playouts: int) -> Estimate:
     """The value under log loss: ln Σ_f E max_g (g's posterior), with the outcomes drawn from expert f."""
-    sources = jnp.arange(max(-(-playouts // game.count), 2) * game.count, dtype=jnp.int32) % game.count
+    sources = indices(max(-(-playouts // game.count), 2) * game.count) % game.count
 
     def step(totals: Array, column: Column, uniforms: Array) -> Array:
         chances = _outcome_chances(game, column)
@@ -216,7 +216,7 @@ def one_true_expert(game: Game, key: PRNGKeyArray, playouts: int) -> Estimate:
     """Outcomes drawn from a random expert. Under Brier and square loss the best reply is the posterior mean."""
     sources = jax.random.randint(coins.stream(key, "sources"), (playouts,), 0, game.count)
 
-    def step(carry: tuple[Array, Array], column: Column, uniforms: Array) -> tuple[Array, Array]:
+    def step(carry: tuple[Array, Array], column: Column, uniforms: Array) -> Scanned:
         (likelihoods, regrets), loss, chances = carry, game.loss, _outcome_chances(game, column)
         drawn = _drawn(chances[:, sources], uniforms)
         outcomes = drawn.astype(game.dtype) if loss.outcome_count else loss.extremes(column[0], column[0])[drawn]
@@ -305,7 +305,6 @@ def hedge_bound(game: Game) -> Number:
 
 
 def ranking_bound(game: Game, key: PRNGKeyArray, count: int) -> Estimate:
-    """The mean of the best total over ranking playouts."""
     return best_above_mean(rankings.totals(game, key, count))
 
 

@@ -7,7 +7,7 @@ Python, and values settle the rest on the device.
 import functools
 from collections.abc import Callable
 from dataclasses import field
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +15,10 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxminimax import _checks as checks
-from jaxminimax._checks import need_key
 from jaxminimax._pytrees import Range, Settings, ranged, settings
 from jaxminimax.classes.oracle import Oracle
-from jaxminimax.kernels import Index, PerRound, Rounds, Table, coins, tracing
+from jaxminimax.kernels import Index, PerRound, Rounds, Scanned, Table, coins, indices, tracing
 from jaxminimax.kernels.blocks import BLOCK, any_in_batch, matmul, scan_game, take
-from jaxminimax.kernels.coins import bucket_totals
 from jaxminimax.kernels.reductions import Estimate, average
 
 Output = TypeVar("Output")
@@ -40,7 +38,6 @@ POSITION_COUNT = 4096
 
 
 def as_playout_count(name: str, count: Any) -> int:
-    """Check how many playouts are asked for."""
     count = checks.as_count(name, count)
     if count > COUNT_LIMIT:
         raise ValueError(f"{name} is {count:,}, over the limit of {COUNT_LIMIT:,} playouts: give fewer.")
@@ -57,7 +54,6 @@ def check_shared(count: int, shape: tuple[int, ...]) -> None:
 
 
 def batch_key(key: Key, batch: Array) -> PRNGKeyArray:
-    """The key of one batch of sampled playouts."""
     return jax.random.fold_in(checks.need_key(key, "sampling playouts"), batch)
 
 
@@ -66,11 +62,11 @@ class Playouts(Settings):
 
     count: int
     # Whether their mean is the expectation itself.
-    exact: ClassVar[bool] = False
+    exact = False
     # Whether they come from a key, so that new ones can be drawn.
-    sampled: ClassVar[bool] = True
+    sampled = True
     # Whether totals are centred on the experts' mean, and not on the 1/2 of the plain formula.
-    centred: ClassVar[bool] = True
+    centred = True
     # Whether the second half are the first with every sign flipped. Batches then hold the first half alone.
     mirrored: bool = False
 
@@ -126,7 +122,7 @@ class Playouts(Settings):
     ) -> Float[Array, "experts size"]:
         """Σ_u ε_u · weights_u · (experts[f, u] − centres_u) for one batch. A bad prediction makes it NaN."""
 
-        def step(totals: Array, rounds: Array) -> tuple[Array, None]:
+        def step(totals: Array, rounds: Array) -> Scanned:
             gains = _gains(*(take(values, rounds) for values in (experts, centres, weights)))
             return totals + matmul(gains, self.signs(key, batch, rounds, experts.dtype)), None
 
@@ -207,12 +203,12 @@ class Hadamard(Playouts):
 
     def signs(self, key: Key, batch: Array, rounds: Array, dtype: jnp.dtype) -> Array:
         flips, buckets = self._draw(key, batch, rounds, dtype)
-        parities = lax.population_count(buckets[:, None] & jnp.arange(self.size, dtype=jnp.int32)[None])
+        parities = lax.population_count(buckets[:, None] & indices(self.size)[None])
         return flips[:, None] * coins.signs_of(parities, dtype)
 
     def totals(self, key: Key, batch: Array, experts: Array, centres: Array, weights: Array) -> Array:
-        flips, buckets = self._draw(key, batch, jnp.arange(experts.shape[1], dtype=jnp.int32), experts.dtype)
-        return bucket_totals(_gains(experts, centres, weights * flips), buckets, self.size)
+        flips, buckets = self._draw(key, batch, indices(experts.shape[1]), experts.dtype)
+        return coins.bucket_totals(_gains(experts, centres, weights * flips), buckets, self.size)
 
 
 @settings
@@ -250,8 +246,8 @@ class Exact(Playouts):
         return checks.nan_unless(left <= self._width, compute(self))
 
     def totals(self, key: Key, batch: Array, experts: Array, centres: Array, weights: Array) -> Array:
-        numbers = batch * self.size + jnp.arange(self.size, dtype=jnp.int32)
-        signs = coins.signs_of(numbers[None] >> jnp.arange(self._width, dtype=jnp.int32)[:, None], experts.dtype)
+        numbers = batch * self.size + indices(self.size)
+        signs = coins.signs_of(numbers[None] >> indices(self._width)[:, None], experts.dtype)
         return matmul(_gains(*(values[..., -self._width :] for values in (experts, centres, weights))), signs)
 
 
@@ -326,7 +322,7 @@ class Fastest(Hadamard):
         some = range(len(experts) - 1, -1, -max(len(experts) // 4, 1))
         gaps = functools.reduce(jnp.maximum, [jnp.abs(experts[index] - experts[0]) for index in some])
         in_doubt = ((gaps * weights) ** 2).sum() < FEW_ROUNDS
-        settled = (jnp.array(False), jnp.arange(FEW_ROUNDS, dtype=jnp.int32))
+        settled = (jnp.array(False), indices(FEW_ROUNDS))
         few, heavy = tracing.cond(any_in_batch(in_doubt), measure, lambda: settled)
         return self._replace(few=few, heavy=heavy)
 
@@ -337,9 +333,9 @@ class Fastest(Hadamard):
         @jax.checkpoint  # or a gradient would hold room for this branch even when the other runs
         def heavy_totals(columns: Array) -> Array:
             gains = (columns - centres[None, self.heavy]) * own[None]
-            apart = jax.random.fold_in(coins.stream(need_key(key, "sampling playouts"), "heavy rounds"), batch)
+            apart = jax.random.fold_in(coins.stream(checks.need_key(key, "sampling playouts"), "heavy rounds"), batch)
 
-            def step(totals: Array, rounds: Array) -> tuple[Array, None]:
+            def step(totals: Array, rounds: Array) -> Scanned:
                 return totals + matmul(take(gains, rounds), coins.fair_signs(apart, rounds, self.size, own.dtype)), None
 
             return scan_game(step, jnp.zeros(totals.shape, own.dtype), len(self.heavy), self.size, block=64)[0]
@@ -358,7 +354,6 @@ class ExactWhenShort(Settings):
     otherwise: Playouts | None
 
     def run(self, compute: Callable[[Playouts], Output], left: Index) -> Output:
-        """As for `Playouts.run`."""
         short, otherwise = exact_over(EXACT_BY_DEFAULT), self.otherwise
         if otherwise is None:
             return short.run(compute, left)
@@ -369,7 +364,6 @@ Method = Playouts | ExactWhenShort
 
 
 def as_playouts(playouts: Any) -> PlayoutsInput:
-    """Check a `playouts` argument on its own."""
     if playouts is None or isinstance(playouts, Playouts):
         return playouts
     if getattr(playouts, "ndim", 0) or isinstance(playouts, type | str | list | tuple):
@@ -406,7 +400,6 @@ def for_class(experts: Oracle, playouts: PlayoutsInput, left: int | None, key: K
 
 
 def for_game(playouts: PlayoutsInput, rounds: int, key: Key, default_count: int) -> Playouts:
-    """The playouts for a whole game."""
     playouts = as_playouts(playouts)
     if playouts is None:
         playouts = Exact() if rounds <= EXACT_BY_DEFAULT else default_count

@@ -13,7 +13,7 @@ from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Result
 from jaxminimax.classes.oracle import Oracle, check_hidden
 from jaxminimax.game.rules import as_class, binary_table
-from jaxminimax.kernels import Flag, Index, Number, PerExpert, PerRound, Rounds, Table
+from jaxminimax.kernels import Flag, Index, Number, PerExpert, PerRound, Rounds, Scanned, Table
 from jaxminimax.kernels.blocks import add_exactly, scan_game, take
 from jaxminimax.kernels.tracing import portable
 
@@ -41,7 +41,6 @@ class Position(Result):
 
 
 def opening(count: int, dtype: Any) -> Position:
-    """The position before the first round."""
     zeros: Any = np.zeros(count, dtype)
     return Position(np.int32(0), np.zeros((), dtype), zeros, zeros)  # type: ignore[arg-type]
 
@@ -108,9 +107,8 @@ def as_past(
 @jax.jit
 @portable
 def position_after(experts: Table, past: Past) -> Position:
-    """The position after a checked history."""
 
-    def step(sums: tuple[Array, Array], rounds: Rounds) -> tuple[tuple[Array, Array], None]:
+    def step(sums: tuple[Array, Array], rounds: Rounds) -> Scanned:
         history = (take(each, rounds)[None] for each in (past.outcomes, past.observed, past.predictions))
         block = jnp.where((rounds < past.rounds)[None], charges(take(experts, rounds), *history), 0)
         return add_exactly(*sums, block.sum(axis=1)), None
@@ -134,7 +132,6 @@ class ClassPosition(Result):
 def class_position(
     experts: Oracle, outcomes: Any, observed: Any, predictions: Any, name: str = "outcomes"
 ) -> ClassPosition:
-    """The position after `len(outcomes)` rounds."""
     shape = np.broadcast_to(np.zeros((), experts._dtype), (0, experts.rounds))
     past = as_past(shape, outcomes, observed, predictions, partial=True, name=name)
     xp = checks.library(past)

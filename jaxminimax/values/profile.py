@@ -1,7 +1,6 @@
 """The quantities of every round of a game, in one pass."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Result
-from jaxminimax.kernels import PerRound, Table, coins, sweeps
+from jaxminimax.kernels import PerRound, Scanned, Table, coins, indices, sweeps
 from jaxminimax.kernels.blocks import map_wide, rows_of, sums_before, take
 from jaxminimax.kernels.reductions import median, median_stderr
 from jaxminimax.kernels.sweeps import Lead
@@ -97,7 +96,7 @@ def profile(
     return _profile(table, past, method, key, as_temperature(temperature), **options)
 
 
-@functools.partial(jax.jit, static_argnames=("all_observed", "exact_tail"))
+@jax.jit(static_argnames=("all_observed", "exact_tail"))
 @portable
 def _profile(
     experts: Table, past: Past, playouts: Playouts, key: Key, temperature: Any, all_observed: bool, exact_tail: bool
@@ -139,13 +138,13 @@ def _enumerated(experts: Array, past: Past, width: int, temperature: Scalar | No
         differences = sweeps.differences(advice, advice[0], if_one, if_zero)
         return _summarise(playouts, (if_one + if_zero) / 2, -start.leader_loss, differences, advice)
 
-    return map_wide(before_round, (jnp.arange(width, dtype=jnp.int32), losses), len(experts) * playouts.count)
+    return map_wide(before_round, (indices(width), losses), len(experts) * playouts.count)
 
 
 def _sampled(
     experts: Array, past: Past, playouts: Playouts, key: Key, temperature: Scalar | None, all_observed: bool
 ) -> Profile:
-    def step(carry: tuple[Array, Lead], rounds: Array) -> tuple[tuple[Array, Lead], Profile]:
+    def step(carry: tuple[Array, Lead], rounds: Array) -> Scanned:
         (totals, lead), advice = carry, rows_of(experts, rounds)
         outcomes, observed, predictions = (take(v, rounds) for v in (past.outcomes, past.observed, past.predictions))
         centre, signs = playouts.centres(take(experts, rounds)), shared_signs(playouts, key, rounds, experts.dtype)

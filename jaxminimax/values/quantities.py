@@ -20,7 +20,7 @@ from jaxminimax._pytrees import Result
 from jaxminimax.classes.oracle import Oracle, not_finite
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels import Index, Number, PerExpert, PerRound, coins
+from jaxminimax.kernels import Index, Number, PerExpert, PerRound, coins, indices
 from jaxminimax.kernels.reductions import Estimate, clip_rounding, median
 from jaxminimax.kernels.tracing import portable
 from jaxminimax.values.playouts import (
@@ -71,7 +71,7 @@ def into_range(predictions: Array) -> Array:
 
 
 def _from_round(first: Array, experts: Array) -> PerRound:
-    return (jnp.arange(experts.shape[1], dtype=jnp.int32) >= first).astype(experts.dtype)
+    return (indices(experts.shape[1]) >= first).astype(experts.dtype)
 
 
 def outcome_totals(

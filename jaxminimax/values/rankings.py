@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels import Index, Number, Rounds, Totals, coins
+from jaxminimax.kernels import Index, Number, Rounds, Scanned, Totals, coins, indices
 from jaxminimax.kernels.blocks import add_up, matmul
 from jaxminimax.kernels.reductions import hard_maximum
 from jaxminimax.losses.categorical import GAP, are_labels, fill
@@ -103,7 +103,6 @@ def moves(column: Column, slots: Slots, scores: Scores) -> Totals:
 
 
 def ranking_moves(game: Game, column: Column, slots: Slots, drawn: UInt32[Array, " playouts"]) -> Totals:
-    """A round's addition to the totals of ranking playouts."""
     return moves(column, slots, scores(drawn, slots.size, game))
 
 
@@ -122,7 +121,7 @@ def sum_moves(
 ) -> Totals:
     """The sum over rounds of `move(column, describe(column, round), words)`."""
 
-    def step(sums: Totals, rounds: Array) -> tuple[Totals, None]:
+    def step(sums: Totals, rounds: Array) -> Scanned:
         columns = rules.columns(game, rounds)[0]
         return add_up(move, sums, (columns, jax.vmap(describe)(columns, rounds), words(key, rounds, playouts))), None
 
@@ -140,7 +139,7 @@ def gains_by_label(totals: Totals, column: Column, slots: Slots, game: Game, jum
     last = width(game) - 1
     best = jnp.full((last + 1, totals.shape[1]), -1e30, totals.dtype).at[_slot_said(column, slots, last)].max(totals)
     rises = jnp.maximum(best - hard_maximum(best, 0)[None] + jump, 0)
-    return jnp.where(jnp.arange(last + 1, dtype=jnp.int32) < slots.size, rises.mean(axis=1), -jnp.inf)
+    return jnp.where(indices(last + 1) < slots.size, rises.mean(axis=1), -jnp.inf)
 
 
 def prediction(gains: Array, slots: Slots, game: Game) -> Prediction:

@@ -15,7 +15,19 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxminimax._checks import Scalar, in_unit_interval, nan_unless
 from jaxminimax.classes.oracle import Draws, Oracle
-from jaxminimax.kernels import Index, PerExpert, PerRound, Rounds, Table, Totals, coins, sweeps, tracing
+from jaxminimax.kernels import (
+    Index,
+    PerExpert,
+    PerRound,
+    Rounds,
+    Scanned,
+    Table,
+    Totals,
+    coins,
+    indices,
+    sweeps,
+    tracing,
+)
 from jaxminimax.kernels.blocks import matmul, scan_game, take
 from jaxminimax.kernels.devices import by_platform
 from jaxminimax.kernels.reductions import clip_rounding, larger, maximum
@@ -62,10 +74,10 @@ def _in_groups(
         # Any centre serves until the mean is known. The first expert leaves exact zeros where all agree.
         centres = lax.stop_gradient(experts[0]) if playouts.centred else jnp.full_like(weights, 0.5)
 
-        def tile(batch: Array, carry: tuple[Array, Array], number: Array) -> tuple[tuple[Array, Array], None]:
+        def tile(batch: Array, carry: tuple[Array, Array], number: Array) -> Scanned:
             # The last group overlaps the one before it, and a device may have a group to spare.
             first = jnp.minimum(number * group, len(experts) - group)
-            new = first + jnp.arange(group, dtype=jnp.int32) >= number * group
+            new = first + indices(group) >= number * group
             totals = playouts.totals(key, batch, lax.dynamic_slice_in_dim(experts, first, group), centres, weights)
             shifts = jnp.where(new[None], lax.dynamic_slice_in_dim(offsets, first, group, axis=1), _LOWEST)
             tops = jnp.stack([maximum(side * totals[None] + shifts[:, :, None], 1, temperature) for side in sides])
@@ -86,7 +98,7 @@ def _in_groups(
         assert mesh is not None
         axes, by_batch = mesh.axis_names, len(batches) >= min(groups, mesh.size)
         share = -(-(len(batches) if by_batch else groups) // mesh.size)
-        own = lax.axis_index(axes) * share + jnp.arange(share, dtype=jnp.int32)
+        own = lax.axis_index(axes) * share + indices(share)
         if by_batch:
             return tuple(lax.all_gather(part, axes, tiled=True)[: len(batches)] for part in run(own, numbers, inputs))
         best, sums = run(batches, own, inputs)
@@ -98,7 +110,7 @@ def _in_groups(
         in_force, whole = jax.sharding.get_abstract_mesh(), PartitionSpec()
         where = in_force if in_force.shape == mesh.shape else mesh
         spread = jax.shard_map(on_device, mesh=where, in_specs=whole, out_specs=whole, check_vma=False)
-    batches, numbers = jnp.arange(playouts.batches, dtype=jnp.int32), jnp.arange(groups, dtype=jnp.int32)
+    batches, numbers = indices(playouts.batches), indices(groups)
     best, sums = spread(batches, numbers, (experts, offsets, weights, playouts, *options))
     if playouts.centred:
         best = best - jnp.stack([side * sums for side in sides], axis=1)[:, :, None] / len(experts)
@@ -116,7 +128,7 @@ def class_signs(
         seeds = coins.words(jax.random.fold_in(key, batch), rounds)
         words = coins.mixed(seeds[:, :1] + (seeds[:, 1:] | 1) * jnp.arange(-(-size // 32), dtype=jnp.uint32)[None])
         return coins.unpacked(words, size, dtype)
-    numbers = batch * size + jnp.arange(size, dtype=jnp.int32)
+    numbers = batch * size + indices(size)
     if playouts.exact:
         # The last rounds, which alone remain, each read a bit of their own.
         return coins.signs_of(numbers[None] >> rounds[:, None] % max(playouts.count.bit_length() - 1, 1), dtype)
@@ -127,7 +139,7 @@ def in_batches(experts: Oracle, count: int, compute: Callable[[Array, int], Arra
     """Join `compute(batch, size)`, whose last axis has that size, over batches that fit the memory."""
     batches = -(-count // experts._batch_size)
     size = -(-count // batches)
-    parts = lax.map(jax.checkpoint(lambda batch: compute(batch, size)), jnp.arange(batches, dtype=jnp.int32))
+    parts = lax.map(jax.checkpoint(lambda batch: compute(batch, size)), indices(batches))
     return jnp.moveaxis(parts, 0, -2).reshape(*parts.shape[1:-1], -1)[..., :count]
 
 
@@ -137,7 +149,7 @@ def centred_bests(experts: Oracle, draws: Draws, random: Draws) -> Float[Array, 
     if centres is None:
         return heights
 
-    def step(heights: Array, rounds: Rounds) -> tuple[Array, None]:
+    def step(heights: Array, rounds: Rounds) -> Scanned:
         return heights - matmul(centres[rounds] - 0.5, random.at(rounds)), None
 
     return scan_game(step, heights, experts.rounds, draws.count)[0]
@@ -159,7 +171,7 @@ def class_totals(experts: Oracle, weights: Array, first: Index, playouts: Playou
 
 
 def _join(per_batch: Callable[[Array], Array], playouts: Playouts) -> Array:
-    parts = jax.vmap(per_batch, out_axes=1)(jnp.arange(playouts.batches, dtype=jnp.int32))
+    parts = jax.vmap(per_batch, out_axes=1)(indices(playouts.batches))
     return parts.reshape(len(parts), -1)[:, : playouts.count]
 
 
@@ -194,7 +206,7 @@ def sweep_game(
     ignored but must be finite.
     """
 
-    def step(carry: tuple[Totals, Lead], rounds: Array) -> tuple[tuple[Totals, Lead], Array]:
+    def step(carry: tuple[Totals, Lead], rounds: Array) -> Scanned:
         own = lax.dynamic_slice_in_dim(columns, rounds[0], len(rounds))
         advice, drawn = own.T, shared_signs(playouts, key, first + rounds, own.dtype)
         block = sweeps.Block(own, playouts.centres(advice), drawn)

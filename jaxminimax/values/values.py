@@ -13,6 +13,7 @@ from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax.game import rules
 from jaxminimax.game.regret import check_outcomes, total
 from jaxminimax.game.rules import Experts, Game
+from jaxminimax.kernels import indices
 from jaxminimax.kernels.reductions import Estimate, certain
 from jaxminimax.losses.categorical import ZeroOne
 from jaxminimax.values import bounds, quantities
@@ -115,7 +116,7 @@ def observation_value(
 
     Args:
         experts: (N, T) predictions in [0, 1], or one of `jaxminimax.classes`.
-        history: (t,) the outcomes so far, or a `Position`.
+        history: as for `game_value`.
         key: needed whenever playouts are sampled.
         playouts: as for `game_value`.
         temperature: softens the maximum over experts.
@@ -129,7 +130,7 @@ def observation_value(
         ObservationValue(median=0.5, penalty=Estimate(mean=0.5, stderr=0))
     """
     if not _is_binary(experts):
-        rules.binary_table(experts, "observation_value")
+        rules.binary_table(experts, "observation_value")  # raises
     return quantities.evaluate(quantities.observation, experts, history, key, playouts, temperature, mesh)
 
 
@@ -171,6 +172,6 @@ def _after(game: Game, outcomes: Array, played: Array) -> tuple[Array, Array]:
     def losses(column: Array, outcome: Array, counts: Array) -> Array:
         return jnp.where(counts, game.loss.of_experts(column, outcome), 0)
 
-    behind = total(game, losses, outcomes, jnp.arange(game.rounds, dtype=jnp.int32) < played)
+    behind = total(game, losses, outcomes, indices(game.rounds) < played)
     valid = rules.is_valid(game) & game.loss.are_outcomes(outcomes).all()
     return checks.nan_unless(valid, bounds.solve(game, behind, played))

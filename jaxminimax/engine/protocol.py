@@ -243,7 +243,8 @@ class Wrapper(Learner):
 def rows_at(game: Game, rounds: Int[Array, "*block"]) -> Row:
     """Read a round, or a block of consecutive ones."""
     columns = rules.columns(game, jnp.atleast_1d(rounds))
-    return Row(rounds, *(columns if rounds.ndim else entry(columns, 0)), game.loss)
+    predictions, awake = columns if rounds.ndim else entry(columns, 0)
+    return Row(rounds, predictions, awake, game.loss)
 
 
 def without_loss(row: Row) -> Row:

@@ -17,7 +17,6 @@ from jaxminimax.engine.protocol import (
     Decision,
     Key,
     Learner,
-    Row,
     as_arrays,
     checked_observe,
     checked_step,
@@ -31,7 +30,6 @@ from jaxminimax.game import rules
 from jaxminimax.game.regret import check_outcomes
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import tracing
-from jaxminimax.kernels.blocks import entry
 
 # Defining one of these names is an error, and each has its step to take.
 _REPLACED = {
@@ -183,7 +181,7 @@ def _stepped(structure: Any, leaves: Any, index: Array, carry: Any, source: Arra
     elif source.ndim == len(game.shape):
         row = rows_at(game._replace(experts=source), index)
     else:
-        row = Row(index, *entry(rules.open_columns(game, source[:, None]), 0), game.loss)
+        row = replace(rows_at(game._replace(experts=source[:, None]), jnp.int32(0)), index=index)
     row = with_draws(learner, carry[0], row)
     return learner, game, row, *checked_step(learner, carry[0], row)
 

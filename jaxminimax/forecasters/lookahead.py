@@ -103,7 +103,7 @@ class LookaheadState(Result):
     """`totals` are those of shared playouts over the rounds still to play, or None if each round draws its own."""
 
     position: Position
-    totals: Float[Array, "experts playouts"] | None
+    totals: Any
     key: Key
 
 
@@ -180,7 +180,7 @@ class Lookahead(Learner):
         if state.totals is None or weights is not None:
             return super().sweep(state, rows, outcomes, weights)
         past, signs = state.position, 2 * outcomes - 1
-        options = {"first": rows.index[0], "observed": observed, "temperature": self.temperature}
+        options: Any = {"first": rows.index[0], "observed": observed, "temperature": self.temperature}
         totals, behind, predictions = sweep_game(
             rows.predictions, self.sampler.kind, state.key, state.totals, past.behind, signs, **options
         )

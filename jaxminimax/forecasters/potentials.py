@@ -62,7 +62,9 @@ class PotentialState(Result):
 class Potential(Learner):
     """The base of the algorithms, which moves the position by each outcome."""
 
-    _pads = True
+    @property
+    def _pads(self) -> bool:
+        return True
 
     def init(self, game: Game, key: Key) -> PotentialState:
         return PotentialState(Tally.opening(game))

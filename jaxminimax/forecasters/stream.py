@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
@@ -16,8 +17,9 @@ from jaxminimax.advisers.leader import Leader
 from jaxminimax.advisers.mixture import Mixture
 from jaxminimax.engine.protocol import Learner
 from jaxminimax.forecasters import stream_files
-from jaxminimax.forecasters.anytime import Flat, StreamRules, steps_for
+from jaxminimax.forecasters.anytime import Flat, Steps, StreamRules, steps_for
 from jaxminimax.game import rules
+from jaxminimax.kernels import tracing
 from jaxminimax.losses.categorical import GAP, SUM_TOLERANCE, Binary, ZeroOne
 from jaxminimax.losses.loss import Loss
 
@@ -251,14 +253,39 @@ def streamed(
     delay: int = 0,
     adviser: Learner | None = None,
 ) -> Streamed:
-    """Feed a stream an (N, T) or (N, T, K) table with its (T,) outcomes, of which it skips those that are NaN."""
-    table = np.asarray(checks.table_shape(experts, classes=True))
-    known = np.asarray(checks.per_round("outcomes", outcomes, table.shape), float)
-    stream, kept = Stream(len(table), loss, delay=delay, advice=adviser), []
-    for row, outcome in zip(table.swapaxes(0, 1), known, strict=True):
-        stream.predict(row)
-        kept.append(stream._open[-1])
-        stream.skip() if math.isnan(outcome) else stream.learn(outcome)
-    made = stream._steps.round.tree(np.stack(kept)).decision
+    """Feed a stream an (N, T) or (N, T, K) table in one compiled loop, and skip the (T,) outcomes that are NaN."""
+    table = np.asarray(checks.table_shape(experts, classes=True)).swapaxes(0, 1)
+    known = np.asarray(checks.per_round("outcomes", outcomes, table.shape[1::-1]), float)
+    stream = Stream(table.shape[1], loss, delay=delay, advice=adviser)
+    own, length = stream._rules_for(table[0]), rules.padded_length(max(len(known), 64))
+    checks.reject_first("outcomes", known, abs(known) > own.largest, stream._rescale)
+    padded = (np.resize(each.astype(own.dtype), (length, *each.shape[1:])) for each in (table, known))
+    bound, kept = jax.device_get(_feed(own, *padded, np.int32(len(known))))
+    sound, *forecasts = jax.tree.map(lambda leaf: leaf[: len(known)], kept)
+    if not sound.all():
+        stream._refuse(table[sound.argmin()])
     settled = np.arange(len(known)) <= np.append(np.isnan(known), True).argmax() + delay
-    return Streamed(made.prediction, made.probabilities, made.weights, settled, stream.bound)
+    return Streamed(*forecasts, settled, float(bound))  # type: ignore[call-arg]
+
+
+@jax.jit
+def _feed(own: StreamRules, table: Array, outcomes: Array, rounds: Array) -> tuple[Array, Any]:
+    """Play the first `rounds` rows, and then close the rounds that are still open."""
+    steps, size = Steps(own), own.delay + 1
+
+    def shown(flat: Flat) -> tuple[Any, ...]:
+        opened = steps.round.tree(flat)
+        return opened.sound, opened.decision.prediction, opened.decision.probabilities, opened.decision.weights
+
+    def play_round(index: Array, carry: tuple[Any, Array, Any]) -> tuple[Any, Array, Any]:
+        state, ring, kept = carry
+        state = steps.close(state, ring[index % size], jnp.where(index >= size, outcomes[index - size], jnp.nan))
+        after, opened = steps.open(state, index, table[index])
+        state, flat = tracing.cond(index < rounds, lambda: after, lambda: state), steps.flat(opened)
+        kept = jax.tree.map(lambda every, new: every.at[index].set(new), kept, shown(flat))
+        return state, ring.at[index % size].set(flat), kept
+
+    ring = jnp.zeros((size, steps.round.size), own.dtype)
+    kept = jax.tree.map(lambda leaf: jnp.zeros((len(table), *leaf.shape), leaf.dtype), shown(ring[0]))
+    state, _, kept = jax.lax.fori_loop(np.int32(0), rounds + size, play_round, (steps.first(), ring, kept))
+    return state.bound(steps.loss), kept

@@ -1,6 +1,7 @@
 """Live forecasts, a row at a time and with no horizon."""
 
 import collections
+import functools
 import math
 import os
 from pathlib import Path
@@ -19,7 +20,7 @@ from jaxminimax.engine.protocol import Learner
 from jaxminimax.forecasters import stream_files
 from jaxminimax.forecasters.anytime import Flat, Steps, StreamRules, steps_for
 from jaxminimax.game import rules
-from jaxminimax.kernels import tracing
+from jaxminimax.kernels import executables, tracing
 from jaxminimax.losses.categorical import GAP, SUM_TOLERANCE, Binary, ZeroOne
 from jaxminimax.losses.loss import Loss
 
@@ -268,7 +269,7 @@ def streamed(
     return Streamed(*forecasts, settled, float(bound))  # type: ignore[call-arg]
 
 
-@jax.jit
+@functools.partial(executables.jit, one_kernel=True)
 def _feed(own: StreamRules, table: Array, outcomes: Array, rounds: Array) -> tuple[Array, Any]:
     """Play the first `rounds` rows, and then close the rounds that are still open."""
     steps, size = Steps(own), own.delay + 1

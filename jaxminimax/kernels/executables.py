@@ -29,7 +29,7 @@ from jax.stages import Compiled, Lowered
 from jaxminimax._checks import is_traced
 from jaxminimax._files import replacing
 from jaxminimax.kernels import devices
-from jaxminimax.kernels.small import compile_with
+from jaxminimax.kernels.small import compile_with, lower_as_one_kernel
 
 Arguments = ParamSpec("Arguments")
 Output = TypeVar("Output")
@@ -65,8 +65,11 @@ def start(function: Callable[..., Output], *arguments: Any, cheap: bool = False)
     return _pool.submit(task)
 
 
-def jit(function: Callable[Arguments, Output]) -> Callable[Arguments, Output]:
-    """`jax.jit` with static keyword-only arguments. In a task of `start` on a CPU, it keeps a light executable."""
+def jit(function: Callable[Arguments, Output], *, one_kernel: bool = False) -> Callable[Arguments, Output]:
+    """`jax.jit` with static keyword-only arguments. In a task of `start` on a CPU, it keeps a light executable.
+
+    `one_kernel` suits a long loop of tiny operations.
+    """
     jitted = jax.jit(function, static_argnames=inspect.getfullargspec(inspect.unwrap(function)).kwonlyargs)
 
     @functools.wraps(function)
@@ -87,8 +90,10 @@ def jit(function: Callable[Arguments, Output]) -> Callable[Arguments, Output]:
             # An executable that came from JAX's cache cannot be saved again, so use a name which that cannot know.
             renamed.__name__ = function.__name__ + (secrets.token_hex(8) if folder else "")
             with _tracing:
-                lowered = jax.jit(renamed).lower(*args)
-            _loaded[name] = _compile(lowered, max(map(np.size, leaves)), cheap)
+                lowered, needed = (
+                    lower_as_one_kernel(renamed, *args) if one_kernel else (jax.jit(renamed).lower(*args), {})
+                )
+            _loaded[name] = _compile(lowered, max(map(np.size, leaves)), cheap, needed)
             if folder:
                 _store(Path(folder, name), lowered, _loaded[name])
         return _loaded[name](*args)
@@ -96,12 +101,12 @@ def jit(function: Callable[Arguments, Output]) -> Callable[Arguments, Output]:
     return call
 
 
-def _compile(lowered: Lowered, cells: int, cheap: bool) -> Compiled:
+def _compile(lowered: Lowered, cells: int, cheap: bool, needed: dict[str, Any]) -> Compiled:
     if cells > _LIGHT_CELLS:
-        return lowered.compile()
+        return compile_with(lowered, needed)
     effort = 0 if cheap and cells <= _CHEAP_CELLS else 1
     level = {} if "XLA_FLAGS" in os.environ else {"xla_backend_optimization_level": effort}
-    return compile_with(lowered, _LIGHT | level)
+    return compile_with(lowered, _LIGHT | level | needed)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Play a table whole, live, against a switching expert, or with bought labels."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -75,7 +76,8 @@ def _play_live(table: Table, terms: Terms, mode: Mode, rows: Rows) -> Played:
     # The game's own square loss has the range of the whole table, which a new row could move.
     loss = jm.losses.Square() if table.loss == "square" else None if table.loss is None else game.loss
     comparison = Comparison(table, game, rows if len(rows) else np.arange(game.rounds), {}, None)
-    found = streamed(table.experts, table.outcomes, loss, delay=mode.delay, adviser=mode.adviser)
+    feed = functools.partial(streamed, delay=mode.delay, adviser=mode.adviser)
+    found = start(feed, table.experts, table.outcomes, loss).result()
     results = comparison.beside(jm.Decision(found.predictions, known.astype(game.dtype), known))
     bound = jm.Estimate(*jax.device_put((np.asarray(found.bound, game.dtype), np.zeros((), game.dtype))))
     return Played(table, terms, mode, "Guarded stream", results, bound=bound, settled=found.settled)

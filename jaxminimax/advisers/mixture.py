@@ -185,7 +185,7 @@ class MixtureState(Result):
 
 @built_in
 class Mixture(Adviser):
-    """A weighted sum of the experts who are awake, learned from the rounds so far. It serves every loss.
+    """A weighted sum of the experts who are awake, learned from the rounds so far. It takes any loss but `Quantiles`.
 
     It is a heuristic: MLpol over the mean, the median, MLpol itself and fixed share. Under square loss with up to 128
     experts it also has ridge regression, which may add negative weights and an intercept. Under a delay it leaves the
@@ -198,15 +198,19 @@ class Mixture(Adviser):
     """
 
     def start(self, game: Game) -> MixtureState:
+        if game.loss.shape and not game.loss.has_classes:
+            raise ValueError("Mixture takes one number a round, or the chances of classes: use advisers.Skill().")
         count, dtype, loss = game.count, game.dtype, game.loss
         polynomial, zero = Polynomial.opening(count, dtype), jnp.zeros((), dtype)
         levelled = None if loss.outcome_count else polynomial
         regression = Ridge.opening(count, dtype) if isinstance(loss, Square) and count <= _MOST_REGRESSED else None
         regressions = 0 if regression is None else len(regression.moments)
         zeros = jnp.zeros(3 + (levelled is not None) + (not loss.has_classes) + regressions, dtype)
-        trust = Combiner(Polynomial.opening(len(zeros), dtype), zeros, zero + game.delay / (game.delay + 1))
+        trust = Combiner(Polynomial.opening(len(zeros), dtype), zeros, zero + (game.most_open - 1) / game.most_open)
         sharing = Exponential.opening(len(_RATES), count, dtype)
-        return MixtureState(polynomial, levelled, sharing, regression, trust, zero + game.delay, zero, zero, zero)
+        return MixtureState(
+            polynomial, levelled, sharing, regression, trust, zero + (game.most_open - 1), zero, zero, zero
+        )
 
     def predict(self, state: MixtureState, row: Row) -> Advice:
         awake, even = weighting.present(row), _even(row)

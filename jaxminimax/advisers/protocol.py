@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
-from jaxminimax._pytrees import Result, settings
-from jaxminimax.engine.delay import with_delay
+from jaxminimax._pytrees import Result
+from jaxminimax.engine.delay import SeenOnly
 from jaxminimax.engine.play import decisions, fitted
 from jaxminimax.engine.protocol import (
     Decision,
@@ -17,16 +17,12 @@ from jaxminimax.engine.protocol import (
     Key,
     Learner,
     Row,
-    Weights,
-    Wrapper,
-    checked_sweep,
     observe_if_seen,
 )
 from jaxminimax.engine.stepping import Querying
 from jaxminimax.game import rules
 from jaxminimax.game.regret import as_seen
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.kernels import PerRound
 
 
 class Advice(Result):
@@ -117,27 +113,6 @@ def as_advice(decision: Decision) -> Advice:
     return Advice(decision.prediction, unrounded, decision.weights, decision.note)
 
 
-@settings
-class Advising(Wrapper):
-    """A forecaster as advice. Like an adviser, it is told only of the outcomes that were seen."""
-
-    def for_game(self, game: Game) -> Learner:
-        return Advising(with_delay(self.learner, game))
-
-    def observe(self, state: Any, row: Row, feedback: Feedback) -> Any:
-        name = f"{type(self.learner).__name__}.observe"
-        return observe_if_seen(lambda own: self.learner.observe(own, row, feedback), state, feedback, name)
-
-    def sweep(self, state: Any, rows: Row, outcomes: PerRound, weights: Weights = None) -> tuple[Any, Decision]:
-        if type(self.learner).sweep is Learner.sweep:
-            return super().sweep(state, rows, outcomes, weights)
-        return checked_sweep(self.learner, state, rows, outcomes, weights)
-
-    @property
-    def _pads(self) -> bool:
-        return self.learner._pads
-
-
 def as_adviser(adviser: Any) -> Learner:
     """Check an adviser, or a forecaster that is to serve as one."""
     if isinstance(adviser, type) and issubclass(adviser, Learner):
@@ -147,7 +122,7 @@ def as_adviser(adviser: Any) -> Learner:
     parts = jax.tree.leaves(adviser, is_leaf=lambda part: isinstance(part, Querying))
     if any(isinstance(part, Querying) for part in parts):
         raise ValueError(f"adviser {adviser!r} chooses which outcomes to see: pass one that sees all, such as Hedge().")
-    return adviser if isinstance(adviser, Adviser) else Advising(adviser)
+    return adviser if isinstance(adviser, Adviser) else SeenOnly(adviser)
 
 
 def advise(

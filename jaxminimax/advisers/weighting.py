@@ -78,6 +78,8 @@ def linear_regrets(row: Row, prediction: Prediction, outcome: Number) -> PerExpe
     gradient = _slope(row.loss, prediction, outcome)
     if row.loss.has_classes:
         return jnp.where(row.awake, (gradient * prediction).sum() - inner_products(row, gradient), 0)
+    if row.loss.shape:
+        return jnp.where(row.awake, row.loss.tangent_regrets(prediction, row.predictions, outcome), 0)
     return jnp.where(row.awake, gradient * (prediction - row.predictions), 0)
 
 

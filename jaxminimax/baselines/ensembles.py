@@ -145,6 +145,8 @@ class Pool(Adviser):
         column, loss, awake = row.predictions, row.loss, weighting.present(row).astype(state.dtype)
         if not self.voting:
             return Advice(loss.mix(column, awake), weights=awake / awake.sum())
+        if loss.outcome_count is None and loss.shape:
+            return loss.tidy(jnp.nanmedian(jnp.where(row.awake[:, None], column, jnp.nan), axis=0))
         if loss.outcome_count is None:
             return loss.mix(column, weighting.median(row))
         tally = loss.mix(column if are_labels(column) else jax.vmap(weighting.rounded)(column), awake)
@@ -182,7 +184,7 @@ class Sharing(Adviser):
             own, theirs = loss.charges(offers, outcome), loss.charges(row.predictions, outcome)
         else:
             # Charges are losses up to a constant, which one call keeps the same for both.
-            own, theirs = jnp.split(loss.charges(jnp.append(offers, row.predictions), outcome), [len(offers)])
+            own, theirs = jnp.split(loss.charges(jnp.concatenate([offers, row.predictions]), outcome), [len(offers)])
         # An expert who is asleep is charged the forecaster's own loss.
         regrets = jnp.where(row.awake[None], own[:, None] - theirs[None], 0)
         count, size = count + 1, running_size(size, count + 1, jnp.ptp(theirs))

@@ -135,7 +135,7 @@ class Switching(Oracle):
         if isinstance(self.experts, Oracle):
             raise checks.needs_table(self.experts, "Switching")
         game: Any = self.experts if isinstance(self.experts, Settings) else None
-        if game and (game.delay or not game.is_binary):
+        if game and (game.is_late or not game.is_binary):
             raise ValueError("Switching covers only the binary game without a delay: pass an (N, T) array in [0, 1].")
         table = checks.as_experts(game.table if game else self.experts)
         self._set(experts=table, switches=checks.as_count("switches", self.switches, minimum=0))

@@ -12,17 +12,19 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Result
-from jaxminimax.engine.delay import bind
+from jaxminimax.engine.delay import WholeGame, bind
 from jaxminimax.engine.protocol import (
     Bound,
     Decision,
     Key,
     Learner,
+    Row,
     checked_bound,
     checked_sweep,
     decision_hint,
     first_state,
     impossible,
+    or_ones,
     rows_at,
 )
 from jaxminimax.engine.stepping import Forecaster, check_forecaster
@@ -30,12 +32,13 @@ from jaxminimax.game import rules
 from jaxminimax.game.regret import as_outcomes, regrets
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import PerRound, executables, tracing
+from jaxminimax.kernels.blocks import entry
 from jaxminimax.kernels.reductions import Estimate
 from jaxminimax.values.playouts import as_playout_count
 
 
 class Record(Result):
-    """A played game. If an unqueried outcome is NaN, so are `loss` and `regret`.
+    """A played game. If an unqueried outcome is NaN, so are `loss` and `regret`, unless the game has dates.
 
     Attributes:
         predictions: (T,), or (T, K) for chances of classes.
@@ -114,37 +117,53 @@ def decisions(
 
     An outcome whose entry of `weights` is 0 is withheld.
     """
-    learner, outcomes = learner.prepare(game, key), jnp.nan_to_num(outcomes)
+    learner, timing, sound = learner.prepare(game, key), game.timing, learner._is_sound() & rules.is_valid(game)
+    state, played, order = first_state(learner, game, key), game, None
+    if timing:
+        weights = jnp.where(jnp.isnan(outcomes) | timing.stale, 0, or_ones(weights, outcomes))
+    if timing and not timing.is_in_order and not isinstance(learner, WholeGame):
+        order = jnp.asarray(timing.days.items)
+        played, (outcomes, weights) = game._replace(experts=game.experts[:, order]), entry((outcomes, weights), order)
+    per_round = jnp.nan_to_num(outcomes), weights
 
     def step(state: Any, rounds: Array) -> tuple[Any, Decision]:
-        own = [None if each is None else rules.during(each, rounds) for each in (outcomes, weights)]
-        state, made = play_block(learner, game, state, rounds, *own)
+        rows, own = rows_at(played, rounds), jax.tree.map(lambda each: rules.during(each, rounds), per_round)
+        state, made = _sweep(learner, state, rows if order is None else replace(rows, index=order[rounds]), *own)
         return state, made if full else replace(made, probabilities=None, weights=None)
 
-    made = rules.scan_rounds(step, first_state(learner, game, key), game)[1]
-    return checks.nan_unless(learner._is_sound() & rules.is_valid(game), made)
+    whole = isinstance(learner, WholeGame)
+    made = (step(state, jnp.arange(game.rounds, dtype=jnp.int32)) if whole else rules.scan_rounds(step, state, game))[1]
+    return checks.nan_unless(sound, made if order is None else entry(made, jnp.argsort(order)))
 
 
 def play_block(
     learner: Learner, game: Game, state: Any, rounds: Int[Array, " block"], outcomes: Any, weights: Any = None
 ) -> tuple[Any, Decision]:
     """Play consecutive rounds with a bound learner. Every outcome must be finite."""
+    return _sweep(learner, state, rows_at(game, rounds), outcomes, weights)
+
+
+def _sweep(learner: Learner, state: Any, rows: Row, outcomes: PerRound, weights: Any) -> tuple[Any, Decision]:
     outcomes = outcomes if weights is None else jnp.where(weights > 0, outcomes, 0)
-    return checked_sweep(learner, state, rows_at(game, rounds), outcomes, weights)
+    return checked_sweep(learner, state, rows, outcomes, weights)
 
 
 @jax.jit
 @tracing.portable
 def score(game: Game, made: Decision, outcomes: PerRound) -> tuple[Record, Int[Array, ""]]:
     """Score a checked game's stacked decisions. Also return the first round with an impossible one, or −1."""
-    real = rules.is_real(game, jnp.arange(game.rounds, dtype=jnp.int32))
-    predictions, queried, unknown = made.prediction, made.queried & real, jnp.isnan(outcomes)
+    rounds, unknown = jnp.arange(game.rounds, dtype=jnp.int32), jnp.isnan(outcomes)
+    bad = impossible(made, game) & (game.timing is not None or rules.is_real(game, rounds))
+    if game.timing:
+        game = game._replace(timing=replace(game.timing, stale=game.timing.stale | unknown))
+    real = rules.is_real(game, rounds)
+    predictions, queried = made.prediction, made.queried & real
     finite = jnp.where(unknown, 0, outcomes)
     loss = jnp.where(real, jax.vmap(game.loss)(predictions, finite), 0).sum()
     regret, certified = regrets(game, predictions, finite, queried)
     # Adding the NaN, unlike multiplying by it, leaves the gradient of the certified regret finite.
-    blank = jnp.where(unknown.any(), jnp.nan, 0).astype(game.dtype)
-    labels, bad = queried.sum(dtype=jnp.int32), impossible(made, game) & real
+    blank = jnp.where((unknown & real).any(), jnp.nan, 0).astype(game.dtype)
+    labels = queried.sum(dtype=jnp.int32)
     record = Record(predictions, queried, made.query_probability, loss + blank, regret + blank, certified, labels)
     sound = jnp.all(game.loss.are_outcomes(outcomes) | (unknown & ~queried)) & ~bad.any()
     return checks.nan_unless(sound, record), jnp.where(bad.any(), bad.argmax(), -1)

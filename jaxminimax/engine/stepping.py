@@ -91,6 +91,8 @@ class Forecaster(Learner):
             The state before the first round.
         """
         game = rules.as_game(experts)
+        if game.timing and not game.timing.is_in_order:
+            raise ValueError("the game's rounds are not in the order of their issue days: sort them, or use play.")
         learner, outline = delay.bind(self, game), rules.outline(game)
         leaves, structure = jax.tree.flatten((learner, outline))
         carry = _start(learner, game, checks.as_key(key))
@@ -149,10 +151,10 @@ class Querying(Forecaster):
     """A built-in forecaster that leaves some outcomes unseen. It has no rule for a delay, and cannot be advice."""
 
     def for_game(self, game: Game) -> Learner:
-        if game.delay:
+        if game.is_late:
             raise ValueError(
                 f"forecaster {self!r} does not see every outcome in turn, so it has no rule for a delay: "
-                "use Minimax or Guarded(Minimax()), or a Game with delay=0."
+                "use Minimax or Guarded(Minimax()), or a Game in which no outcome is late."
             )
         return self
 
@@ -197,8 +199,11 @@ def _update(structure: Any, leaves: Any, index: Array, carry: Any, source: Any, 
     # The step is taken again for its state and its note, and the compiler drops whatever those do not need.
     learner, game, row, state, own = _stepped(structure, leaves, index, carry, source)
     made = as_arrays(Decision(*made), row)
-    feedback = feedback_on(row, replace(with_query(own, made), prediction=made.prediction), outcome)
-    valid = carry[1] & (game.loss.are_outcomes(outcome) | ~made.queried)
+    wanted = ~jnp.isnan(outcome) & rules.is_real(game, index) if game.timing else jnp.bool_(True)
+    feedback = feedback_on(
+        row, replace(with_query(own, made), prediction=made.prediction), outcome, wanted.astype(game.dtype)
+    )
+    valid = carry[1] & (game.loss.are_outcomes(outcome) | ~made.queried | ~wanted)
     return checked_observe(learner, state, row, feedback), valid
 
 
@@ -242,6 +247,6 @@ def _as_outcome(outcome: Any, decision: Decision, state: State) -> Any:
     value = np.asarray(value)
     if not game.loss.are_outcomes(value.astype(float)):
         check_outcomes(game, "outcome", value)
-        if not checks.is_traced(decision.queried, state.round) and decision.queried:
+        if not checks.is_traced(decision.queried, state.round) and decision.queried and not game.timing:
             raise ValueError(f"outcome is missing, but round {int(state.round)} was queried: {game.loss.outcome_hint}.")
     return value.astype(game.dtype)

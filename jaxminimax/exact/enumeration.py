@@ -76,7 +76,7 @@ def worst_case(
     learner = bind(forecaster, game)
     regret, labels, weights, tosses = map(np.asarray, _play_all(learner, game, key, steered=False))
     if tosses.any():
-        if game.delay:
+        if game.is_late:
             raise ValueError("experts has a delay, and the forecaster queries at random: use simulate for that.")
         _check_size(2 * classes, game.rounds, " with random queries")
         regret, labels, weights, _ = map(np.asarray, _play_all(learner, game, key, steered=True))

@@ -14,7 +14,9 @@ from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import NONNEGATIVE, Result, built_in, ranged, settings
 from jaxminimax.advisers.leader import Leader
 from jaxminimax.advisers.protocol import as_advice, as_adviser
-from jaxminimax.engine.delay import with_delay
+from jaxminimax.baselines.hedge import AdaHedge
+from jaxminimax.engine.delay import WholeGame, bind, held_back, with_delay
+from jaxminimax.engine.play import decisions
 from jaxminimax.engine.protocol import (
     Bound,
     Decision,
@@ -34,6 +36,7 @@ from jaxminimax.engine.protocol import (
     with_query,
 )
 from jaxminimax.engine.stepping import Forecaster, check_forecaster
+from jaxminimax.forecasters.panel import PanelGuard
 from jaxminimax.game.regret import as_predictions
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import PerRound, coins
@@ -53,6 +56,9 @@ class Guarded(Forecaster):
 
     Whatever the advice, the expected loss is at most the inner forecaster's plus the first slack. If every
     round is observed, that holds on every sequence.
+
+    On a game with dates, `Guarded(baselines.AdaHedge())` takes all the rounds of an issue day together, which gives a
+    far smaller bound than copies that take turns. Its slack is then granted day by day.
 
     Args:
         forecaster: any forecaster. Its queries and its state are left alone.
@@ -94,10 +100,13 @@ class Guarded(Forecaster):
         """The most labels that the inner forecaster can buy, or None."""
         return getattr(self.forecaster, "budget", None)
 
-    def for_game(self, game: Game) -> "Guard":
+    def for_game(self, game: Game) -> Learner:
         advice = Leader() if self.advice is None else self.advice
         adviser = as_adviser(advice) if isinstance(advice, Learner) else Listed(advice, game.loss)
-        return Guard(with_delay(self.forecaster, game), with_delay(adviser, game), self.slack, bool(game.delay))
+        if game.timing and isinstance(self.forecaster, AdaHedge):
+            return PanelGuard(game, bind(adviser, game), self.slack)
+        guard = Guard(with_delay(self.forecaster, game), with_delay(adviser, game), self.slack, game.is_late)
+        return AdviceFirst(game, guard) if isinstance(guard.adviser, WholeGame) else guard
 
 
 @settings
@@ -236,6 +245,25 @@ class Guard(Wrapper):
         if self.slack is None:
             return replace(inner, estimate=Estimate((1 + DEFAULT_SHARE) * mean, (1 + DEFAULT_SHARE) * stderr))
         return replace(inner, estimate=Estimate(mean + jnp.asarray(self.slack, game.dtype), stderr))
+
+
+@settings
+class AdviceFirst(WholeGame):
+    """A guard whose adviser plays the whole game in one call. The advice is found first, and then followed."""
+
+    guard: Guard
+
+    def _play_all(self, outcomes: PerRound, weights: PerRound, key: Key) -> Decision:
+        def played(learner: Learner, key: Key, weights: PerRound) -> Decision:
+            return decisions(held_back(learner, self.game), self.game, outcomes, key, weights, full=True)
+
+        bought = weights * importance(played(self.guard.learner, key, weights))
+        advice = played(self.guard.adviser, None if key is None else coins.stream(key, "advice"), bought)
+        made = played(self.guard._replace(adviser=Listed(advice.prediction, self.game.loss)), key, weights)
+        return _played(made, advice, made.prediction)
+
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound | None:
+        return self.guard.bound(game, key, playouts)
 
 
 def _played(own: Decision, advice: Decision, prediction: Array) -> Decision:

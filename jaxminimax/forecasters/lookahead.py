@@ -151,12 +151,13 @@ class Lookahead(Learner):
             return Decision(prediction, jnp.ones_like(prediction), jnp.asarray(decision.queried))
 
         if game is not None:
+            position = replace(state.position, round=row.index)
 
             def afresh(playouts: Playouts) -> Decision:
                 key = None if state.key is None else jax.random.fold_in(state.key, row.index)
-                return choose(quantities.differences(game.table, state.position, playouts, key, self.temperature)[0])
+                return choose(quantities.differences(game.table, position, playouts, key, self.temperature)[0])
 
-            return state, self.sampler.method(game.rounds, state.key).run(afresh, game.rounds - state.position.round)
+            return state, self.sampler.method(game.rounds, state.key).run(afresh, game.rounds - row.index)
         (centre, signs), behind = drawn(self, state, row), state.position.behind
         gains = column - centre
         totals = sweeps.take_out(state.totals, gains, signs)

@@ -46,10 +46,10 @@ def check_outcomes(game: Game, name: str, values: Any) -> None:
 
 def as_predictions(game: Game, name: str, predictions: ArrayInput) -> Predictions:
     values, loss = checks.numeric(name, predictions), game.loss
-    if not loss.has_classes:
+    if not loss.shape:
         checks.per_round(name, values, game.shape)
     elif values.shape != (game.rounds, *loss.shape):
-        raise ValueError(f"{name} has shape {values.shape}: give {(game.rounds, *loss.shape)}, a chance a class.")
+        raise ValueError(f"{name} has shape {values.shape}: give {(game.rounds, *loss.shape)}, a row for each round.")
     if loss.outcome_count:
         checks.check_unit_interval(name, values)
         values = checks.snapped(values)

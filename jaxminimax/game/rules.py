@@ -17,6 +17,7 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Settings, brief, settings
 from jaxminimax.classes.oracle import Oracle, check_oracle
+from jaxminimax.game.timing import Delay, Timing, dated, timing_of
 from jaxminimax.kernels import Flag, Index, Rounds
 from jaxminimax.kernels.blocks import rows_of, scan_game
 from jaxminimax.losses.categorical import Binary
@@ -26,6 +27,7 @@ from jaxminimax.losses.loss import Loss
 Experts = Any
 # A guess at the cells in one round of a class's playouts, to size blocks by.
 _CLASS_WIDTH = 4096
+_MOST_SPLIT_CELLS = 2**28
 
 
 @settings
@@ -40,6 +42,13 @@ class Game(Settings):
             `jaxminimax.classes` takes only the binary game without a delay.
         loss: one of `jaxminimax.losses`. The default is the binary game of a bare array.
         delay: the outcome of round t is first seen by round t + delay + 1.
+        dates: (T,) the date that each round is about, as dates or numbers, in place of a delay. Rounds may come in any
+            order. A NaN outcome is then one that never arrives, and its round is not scored.
+        issued: (T,) the day on which each round is forecast, by default its date.
+        series: (T,) the id of each round's series.
+        lag: how long after its date an outcome is known: a number, a timedelta, or text such as "14d". A round issued
+            on day i may use an outcome if its date + lag ≤ i, it was issued before i, and nothing issued on i is
+            about its date or an earlier one. The game keeps calendar times as numbers of days since 1970.
 
     Example:
         >>> game = jm.Game([[1.0, 2.0, 4.0], [3.0, np.nan, 5.0]], jm.losses.Square())
@@ -50,6 +59,12 @@ class Game(Settings):
     experts: Any
     loss: Loss = dataclasses.field(default_factory=Binary)
     delay: int = 0
+    _: dataclasses.KW_ONLY
+    dates: Any = None
+    issued: Any = None
+    series: Any = None
+    lag: Any = None
+    timing: Timing | None = dataclasses.field(default=None, init=False)
     # Whether it stands for a bare array, which has no gaps and which users' own classes get back.
     _bare: bool = dataclasses.field(default=False, init=False)
     # The true number of rounds, if the table is padded with rounds on which all experts agree.
@@ -60,13 +75,20 @@ class Game(Settings):
             raise ValueError("experts is already a Game: pass its .experts.")
         loss = as_loss(self.loss)
         self._set(loss=loss, delay=checks.as_count("delay", self.delay, minimum=0))
-        if self.is_class and (self.delay or not self.is_binary):
+        if self.dates is None and any(each is not None for each in (self.issued, self.series, self.lag)):
+            raise ValueError("issued, series or lag is given without dates: give dates too, or use delay.")
+        if self.dates is not None and self.delay:
+            raise ValueError("delay and dates are both given: with dates, say how late outcomes are by lag.")
+        if self.is_class and (self.delay or self.dates is not None or not self.is_binary):
             raise checks.needs_table(self.experts, f"a game with {describe(self)}")
         table = check_oracle(self.experts) if self.is_class else loss.checked(self.experts)
         self._set(experts=table, loss=loss.for_table(table))
+        if self.dates is not None:
+            self._set(**dated(self.shape, self.dates, self.issued, self.series, self.lag))
 
     def __repr__(self) -> str:
-        return f"Game(experts={brief(self.experts)}, loss={self.loss!r}, delay={self.delay})"
+        timing = f"delay={self.delay}" if self.dates is None else f"dates={brief(self.dates)}, lag={brief(self.lag)}"
+        return f"Game(experts={brief(self.experts)}, loss={self.loss!r}, {timing})"
 
     @property
     def count(self) -> int:
@@ -97,6 +119,16 @@ class Game(Settings):
     def is_binary(self) -> bool:
         """Whether it has the loss of a bare array."""
         return isinstance(self.loss, Binary)
+
+    @property
+    def is_late(self) -> bool:
+        """Whether it differs from a game that is played in the table's order, with each outcome seen at once."""
+        return bool(self.delay) or (self.timing is not None and not self.timing.is_prompt)
+
+    @property
+    def most_open(self) -> int:
+        """The most rounds whose outcomes are awaited at once."""
+        return self.delay + 1 if self.timing is None else self.timing.scored_slots
 
     @property
     def table(self) -> Array:
@@ -156,13 +188,20 @@ def need_table(game: Game, purpose: str = "this") -> None:
         raise checks.needs_table(game.experts, purpose)
 
 
+def undated(game: Game, purpose: str) -> Game:
+    """Refuse a game with dates, for work that makes up its own outcomes."""
+    if game.timing:
+        raise ValueError(f"the game has dates, and {purpose} takes only a delay: use Game(experts, loss, delay=…).")
+    return game
+
+
 def binary_table(experts: Experts, purpose: str) -> ArrayInput:
     """The table of a game that `purpose` can take only if it is binary and has no delay."""
     if (own := as_class(experts)) is not None:
         raise checks.needs_table(own, purpose)
     if not isinstance(experts, Game):
         return experts
-    if not experts.is_binary or experts.delay:
+    if not experts.is_binary or experts.is_late:
         raise ValueError(
             f"experts is a game with {describe(experts)}, and {purpose} covers only the binary game without a delay: "
             "pass a bare (N, T) array in [0, 1], or use play and value_bounds, which cover every game."
@@ -172,6 +211,8 @@ def binary_table(experts: Experts, purpose: str) -> ArrayInput:
 
 def describe(game: Game) -> str:
     """Name the rule that sets a game apart from a bare array's, for an error."""
+    if game.dates is not None and (game.is_class or game.is_late):
+        return "dates"
     return f"a delay of {game.delay}" if game.delay else f"{type(game.loss).__name__} loss"
 
 
@@ -181,7 +222,9 @@ def horizon(game: Game) -> Array:
 
 
 def is_real(game: Game, rounds: Int[Array, "*block"]) -> Bool[Array, "*block"]:
-    """Which rounds are the game's own, and not padding."""
+    """Flag the rounds that are scored, and are neither padding nor stale."""
+    if game.timing is not None:
+        return ~jnp.asarray(game.timing.stale)[rounds]
     return rounds < (game.rounds if game._horizon is None else game._horizon)
 
 
@@ -283,13 +326,36 @@ def with_agreement(game: Game, rounds: int) -> Game:
 
 def padded(game: Game) -> Game:
     """The game at its padded length, which remembers the true one. A delay would split the padding unevenly."""
-    if game.is_class or game.delay or game.rounds <= _EXACT_ROUNDS or game._horizon is not None:
+    if game.is_class or game.delay or game.timing or game.rounds <= _EXACT_ROUNDS or game._horizon is not None:
         return game
     return with_agreement(game, padded_length(game.rounds))._replace(_horizon=np.asarray(game.rounds, np.int32))
 
 
-def split_round_robin(game: Game) -> Array:
-    """Give the table's columns in turn to delay + 1 copies. Each copy has its last outcome before its next round."""
-    copies = min(game.delay + 1, game.rounds)
-    table = with_agreement(game, -(-game.rounds // copies) * copies).experts
-    return jnp.moveaxis(table.reshape(game.count, -1, copies, *table.shape[2:]), 2, 0)
+def schedule(game: Game) -> Delay | Timing:
+    """Return the slots of a game's open rounds, and when their outcomes arrive."""
+    return game.timing or Delay(min(game.delay + 1, game.rounds))
+
+
+def calendar(game: Game) -> Timing:
+    """Return a game's timing. A delay of d rounds is a date for each round, and a lag of d + 1."""
+    dates = np.arange(game.rounds, dtype=float)
+    return game.timing or timing_of(dates, dates, np.zeros(game.rounds, int), game.delay + 1)
+
+
+def on_time(game: Game, table: Any) -> Game:
+    """Return the game of the same loss on another table, with each outcome seen at once."""
+    return game._replace(experts=table, delay=0, dates=None, issued=None, series=None, lag=None, timing=None)
+
+
+def split_by_slot(game: Game) -> Array:
+    """Give each slot the columns that it holds in turn. Rounds of agreement make the tables one length."""
+    own = schedule(game)
+    longest = own.longest if isinstance(own, Timing) else -(-game.rounds // own.slots)
+    if own.slots * longest > 8 * game.rounds and own.slots * longest * game.count > _MOST_SPLIT_CELLS:
+        raise ValueError(
+            f"the game needs {own.slots:,} copies of the forecaster with up to {longest:,} rounds each, over the limit "
+            f"of {_MOST_SPLIT_CELLS:,} cells: play Guarded(baselines.AdaHedge()), which takes a day's rounds together."
+        )
+    rows = jnp.arange(game.rounds, dtype=jnp.int32)
+    held = jnp.full((own.slots, longest), game.rounds, jnp.int32).at[own.place(rows)].set(rows)
+    return jnp.moveaxis(jnp.asarray(with_agreement(game, game.rounds + 1).experts)[:, held], 1, 0)

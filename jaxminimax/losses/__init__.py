@@ -2,5 +2,6 @@
 
 from jaxminimax.losses.categorical import Brier, Log, ZeroOne
 from jaxminimax.losses.loss import Absolute, Loss, Pinball, Square
+from jaxminimax.losses.quantiles import Quantiles
 
-__all__ = ["Absolute", "Brier", "Log", "Loss", "Pinball", "Square", "ZeroOne"]
+__all__ = ["Absolute", "Brier", "Log", "Loss", "Pinball", "Quantiles", "Square", "ZeroOne"]

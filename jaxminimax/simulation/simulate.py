@@ -70,7 +70,7 @@ def simulate(
         [0.75, 0.75]
     """
     check_forecaster(forecaster)
-    learner = bind(forecaster, game := rules.as_game(experts))
+    learner = bind(forecaster, game := rules.undated(rules.as_game(experts), "simulate"))
     check_adversary(adversary, game)
     check_summary(summary)
     games, key = checks.as_count("games", games), checks.need_key(key, "simulate")

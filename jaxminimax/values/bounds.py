@@ -264,7 +264,7 @@ def _bounds(game: Game, key: Any, kind: Any, count: int | None) -> ValueBounds:
     playouts = count if kind is None else kind
     upper = upper_bound(game, key, playouts, "sampling playouts")
     lower = upper if is_known(game, playouts) else _lower_bound(game, key, playouts)
-    if not game.delay and isinstance(game.loss, ZeroOne) and not is_known(game, playouts):
+    if not game.is_late and isinstance(game.loss, ZeroOne) and not is_known(game, playouts):
         lower = _where(jnp.isnan(two_labels(game)).any(), lower, upper)
     lower = _where(lower.mean > upper.mean, upper, _where(lower.mean < 0, certain(jnp.zeros_like(lower.mean)), lower))
     return checks.nan_unless(rules.is_valid(game), ValueBounds(lower, upper))
@@ -282,7 +282,7 @@ def is_solved(game: Game, playouts: PlayoutsInput) -> bool:
 def is_known(game: Game, playouts: PlayoutsInput) -> bool:
     """Whether `upper_bound` is the value on every table of this shape."""
     loss = game.loss
-    if game.delay or not loss.tight:
+    if game.is_late or not loss.tight:
         return False
     return game.is_binary or loss.linearised or loss.exp_concavity is not None or is_solved(game, playouts)
 
@@ -316,9 +316,9 @@ def mixing_bound(game: Game) -> Number:
 def upper_bound(game: Game, key: Any, playouts: PlayoutsInput, purpose: str) -> Estimate:
     """The least bound known on the value. `purpose` is what needs the key."""
     loss = game.loss
-    if game.delay:
+    if game.is_late:
         # Copies take turns, each with no delay, and their bounds add.
-        copies, prompt = rules.split_round_robin(game), game._replace(delay=0)
+        copies, prompt = rules.split_by_slot(game)[: game.most_open], rules.on_time(game, game.experts)
         inputs = (copies, None if key is None else jax.random.split(key, len(copies)))
         each = lax.map(lambda own: upper_bound(prompt._replace(experts=own[0]), own[1], playouts, purpose), inputs)
         return Estimate(each.mean.sum(), safe_sqrt((each.stderr**2).sum()))
@@ -342,13 +342,15 @@ def upper_bound(game: Game, key: Any, playouts: PlayoutsInput, purpose: str) -> 
 
 
 def _lower_bound(game: Game, key: Any, playouts: PlayoutsInput) -> Estimate:
+    if game.timing and game.is_late:
+        return certain(jnp.zeros((), game.dtype))
     if game.delay:
         prompt = game._replace(delay=0)
         lower = value_bounds(prompt, key=key, playouts=playouts).lower
         if not (game.is_binary or (game.loss.linearised and game.loss.tight)):
             return lower
         # An adversary may keep to one side for d + 1 rounds, none of which is seen before they are over.
-        copies = rules.split_round_robin(game._replace(experts=game.table))
+        copies = rules.split_by_slot(game._replace(experts=game.table))
         repeated = upper_bound(prompt._replace(experts=copies.mean(axis=0)), key, playouts, "sampling playouts")
         repeated = Estimate(len(copies) * repeated.mean, len(copies) * repeated.stderr)
         return _where(repeated.mean > lower.mean, repeated, lower)

@@ -56,7 +56,7 @@ def game_value(
     if _is_binary(experts):
         return quantities.binary_value(experts, history, *options)
     playouts = as_playouts(playouts)
-    if history is None and isinstance(experts.loss, ZeroOne) and not experts.delay and not bounds.is_short(experts):
+    if history is None and isinstance(experts.loss, ZeroOne) and not experts.is_late and not bounds.is_short(experts):
         table = bounds.two_labels(experts)
         if not _is_refuted(table, experts):
             return quantities.binary_value(table, None, *options)
@@ -135,7 +135,7 @@ def observation_value(
 
 
 def _is_binary(experts: Experts) -> bool:
-    return not isinstance(experts, Game) or (experts.is_binary and not experts.delay)
+    return not isinstance(experts, Game) or (experts.is_binary and not experts.is_late)
 
 
 def _is_refuted(table: Array, game: Game) -> bool:
@@ -151,7 +151,7 @@ def _check_options(game: Game, temperature: Scalar | None, mesh: Mesh | None) ->
 
 def _solved(game: Game, history: Any, playouts: PlayoutsInput, most: int) -> list[Estimate]:
     """The value and the optimal prediction of a short game after a history of at `most` so many rounds."""
-    if game.delay or not game.loss.tight or isinstance(history, Position) or not bounds.is_solved(game, playouts):
+    if game.is_late or not game.loss.tight or isinstance(history, Position) or not bounds.is_solved(game, playouts):
         raise ValueError(
             f"a game with {rules.describe(game)} has a known value and prediction in mid-game only if it is short, "
             "has no delay and is given its outcomes so far: use play(Minimax(), …) and value_bounds."

@@ -77,10 +77,10 @@ def reject_first(name: str, values: np.ndarray, bad: np.ndarray, hint: str) -> N
         raise ValueError(f"{name}{place} is {'NaN' if np.isnan(value) else f'{value:.9g}'}: {hint}.")
 
 
-def in_working_precision(values: Any) -> np.ndarray:
+def in_working_precision(values: Any, dtype: Any = None) -> np.ndarray:
     """Concrete values as the device will hold them, where one too large for float32 is infinite."""
     with np.errstate(over="ignore"):
-        return np.asarray(values, float_dtype(values))
+        return np.asarray(values, dtype or float_dtype(values))
 
 
 def check_unit_interval(name: str, values: Any, missing: str = "give a number in [0, 1]", gaps: bool = False) -> None:

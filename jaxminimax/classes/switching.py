@@ -109,6 +109,8 @@ def best_path(empty: Earlier, gains: Gains) -> Int[Array, " rounds"]:
 Walk = tuple[Earlier, Float[Array, "checkpoints levels experts playouts"]]
 
 _CHECKPOINT_CELLS = 2**24
+# The most experts × rounds × switches.
+SIZE_LIMIT = 10**9
 
 
 @settings
@@ -119,7 +121,7 @@ class Switching(Oracle):
 
     Args:
         experts: (N, T) predictions in [0, 1].
-        switches: an int. With 0 this is the table's own game.
+        switches: an int. With 0 this is the table's own game. Experts × rounds × switches may be at most 10⁹.
 
     Example:
         >>> jm.game_value(jm.classes.Switching([[0, 0, 0], [1, 1, 1]], switches=1))
@@ -139,6 +141,11 @@ class Switching(Oracle):
             raise ValueError("Switching covers only the binary game without a delay: pass an (N, T) array in [0, 1].")
         table = checks.as_experts(game.table if game else self.experts)
         self._set(experts=table, switches=checks.as_count("switches", self.switches, minimum=0))
+        if table.size * self.switches > SIZE_LIMIT:
+            raise ValueError(
+                f"switches is {self.switches:,}, so experts × rounds × switches is {table.size * self.switches:,}, "
+                f"over the limit of {SIZE_LIMIT:,}: give far fewer, as the time grows with that product."
+            )
 
     @property
     def rounds(self) -> int:  # type: ignore[override]

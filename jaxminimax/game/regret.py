@@ -29,6 +29,8 @@ def as_outcomes(game: Game, outcomes: ArrayInput, name: str = "outcomes") -> Per
         values = xp.asarray(values).astype(game.dtype)
         values = xp.where(values == -1, np.nan, values)
     check_outcomes(game, name, values)
+    if not (game.loss.outcome_count or checks.is_traced(values, game.experts)):
+        game.loss.check_precision(game.experts, values)
     return checks.as_float(values, game.dtype)
 
 

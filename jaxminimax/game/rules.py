@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxminimax.losses.categorical import ZeroOne, are_labels
 from jaxtyping import Array, Bool, Int
 
 from jaxminimax import _checks as checks
@@ -268,6 +269,8 @@ def during(values: Array, rounds: Rounds) -> Array:
 def scan_rounds(step: Callable[[Any, Array], tuple[Any, Any]], carry: Any, game: Game, width: int = 0) -> Any:
     """Scan `step(carry, consecutive rounds)` over a game, in blocks that suit the device and arrays of that `width`."""
     cells = _CLASS_WIDTH if game.is_class else math.prod(game.shape) // game.rounds
+    if not game.is_class and are_labels(game.experts) and not isinstance(game.loss, ZeroOne):
+        cells *= game.loss.outcome_count
     return scan_game(step, carry, game.rounds, max(cells, math.prod(game.loss.shape), width))
 
 

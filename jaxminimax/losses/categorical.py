@@ -19,12 +19,23 @@ from jaxminimax.losses.loss import Column, Loss, Prediction, as_floats, parabola
 
 # How far from 1 a round's chances may sum: enough for a few that were each rounded to two places.
 SUM_TOLERANCE = 0.02
+GAP = -1
+# Stands for a traced label that was no class.
+_BAD = -2
+# Outcomes are held as floats, so that NaN can mark an unknown one.
+_MOST_CLASSES = 2**24
+
+
+def are_labels(table: Any) -> bool:
+    """Whether a checked table or column holds labels, and not chances."""
+    return jnp.issubdtype(table.dtype, jnp.integer)
 
 
 class Categorical(Loss):
     """`classes` is None where a prediction is the chance of a 1."""
 
     classes: int | None = None
+    _takes_labels = False
     linearised = False
     tight = True
 
@@ -48,8 +59,27 @@ class Categorical(Loss):
     def prediction_hint(self) -> str:
         return f"predict {self.classes} chances that sum to 1" if self.has_classes else "keep the prediction in [0, 1]"
 
+    def on_labels(self, classes: int) -> Self:
+        """This loss for (N, T) labels, each a chance of 1 for its class. Only a block at a time is widened."""
+        return self._replace(classes=classes, _takes_labels=True)
+
+    def _checked_labels(self, table: Any) -> Array:
+        xp = checks.library(table)
+        labels = xp.asarray(table)
+        labels = labels.astype(np.int32) if labels.dtype == bool else labels
+        if are_labels(labels):
+            bad = (labels.astype(np.float32) < GAP) | (labels.astype(np.float32) >= self.outcome_count)
+        else:
+            labels = xp.where(xp.isnan(labels), GAP, labels)
+            bad = ~self.are_outcomes(labels) & (labels != GAP)
+        if xp is np:
+            checks.reject_first("experts", labels, bad, f"{self.outcome_hint}, −1 for a gap, or (N, T, K) chances")
+        return jnp.asarray(xp.where(bad, _BAD, labels.astype(np.int32)))
+
     def checked(self, experts: ArrayInput) -> Any:
         table = checks.table_shape(experts, classes=True)
+        if self._takes_labels and table.ndim == 2:
+            return self._checked_labels(table)
         if not checks.is_traced(table):
             host = np.asarray(table)
             checks.check_unit_interval("experts", host, gaps=True)
@@ -59,6 +89,7 @@ class Categorical(Loss):
                 checks.reject_first("experts", host, partly, "give every class's chance, or NaN for all of them")
                 hint = "make each expert's chances for a round sum to 1, along the last axis"
                 checks.reject_first("the sum of experts", sums, np.abs(sums - 1) > SUM_TOLERANCE, hint)
+            self.check_precision(host)
         table = checks.snapped(table)
         if table.ndim == 3:
             xp = checks.library(table)
@@ -69,10 +100,15 @@ class Categorical(Loss):
             table = xp.where(xp.isnan(table), np.nan, scaled)
         return checks.as_float(table)
 
+    def spoiled_by_float32(self, table: Any, outcomes: Any = None) -> bool:
+        return False
+
     def for_table(self, table: Any) -> Self:
-        return self._replace(classes=table.shape[2] if table.ndim == 3 else None)
+        return self if self._takes_labels else self._replace(classes=table.shape[2] if table.ndim == 3 else None)
 
     def is_table(self, table: Array) -> Flag:
+        if are_labels(table):
+            return ((table >= GAP) & (table < self.outcome_count)).all()
         return (
             self.are_predictions(table) | (jnp.isnan(table).all(axis=-1) if self.has_classes else jnp.isnan(table))
         ).all()
@@ -85,9 +121,12 @@ class Categorical(Loss):
         return in_range.all(axis=-1) & (jnp.abs(predictions.sum(axis=-1) - 1) <= 1e-3) if self.has_classes else in_range
 
     def awake(self, table: Array) -> Bool[Array, "experts *rounds"]:
-        return ~jnp.isnan(table[..., 0] if self.has_classes else table)
+        return table != GAP if are_labels(table) else ~jnp.isnan(table[..., 0] if self.has_classes else table)
 
     def filled(self, table: Array) -> Array:
+        if are_labels(table):
+            chances = jax.nn.one_hot(table, self.outcome_count, dtype=jnp.float32)
+            table = jnp.where(table[..., None] == GAP, jnp.nan, chances)
         nobody = jnp.isnan(table).all(axis=0, keepdims=True)
         return super().filled(jnp.where(nobody, 1 / self.outcome_count, table))
 
@@ -169,18 +208,6 @@ class Binary(Categorical):
         return Partial(jnp.multiply, (2 * outcome - 1) * (target - prediction))
 
 
-GAP = -1
-# Stands for a traced label that was no class.
-_BAD = -2
-# Outcomes are held as floats, so that NaN can mark an unknown one.
-_MOST_CLASSES = 2**24
-
-
-def are_labels(table: Any) -> bool:
-    """Whether a checked table or column holds labels, and not chances."""
-    return jnp.issubdtype(table.dtype, jnp.integer)
-
-
 @settings
 class ZeroOne(Categorical):
     """The chance of answering the wrong class, when each class is answered with its predicted chance.
@@ -196,6 +223,7 @@ class ZeroOne(Categorical):
     """
 
     classes: int = field()
+    _takes_labels = True
 
     def __post_init__(self) -> None:
         self._set(classes=checks.as_count("classes", self.classes, minimum=2))
@@ -209,28 +237,7 @@ class ZeroOne(Categorical):
         table = checks.table_shape(experts, classes=True)
         if table.ndim == 3 and table.shape[2] != self.classes:
             raise ValueError(f"experts has {table.shape[2]} chances a round: pass ZeroOne({table.shape[2]}).")
-        if table.ndim == 3:
-            return super().checked(table)
-        xp = checks.library(table)
-        labels = xp.asarray(table)
-        labels = labels.astype(np.int32) if labels.dtype == bool else labels
-        if are_labels(labels):
-            bad = (labels < GAP if labels.dtype.kind == "i" else False) | (labels.astype(np.float32) >= self.classes)
-        else:
-            labels = xp.where(xp.isnan(labels), GAP, labels)
-            bad = ~self.are_outcomes(labels) & (labels != GAP)
-        if xp is np:
-            checks.reject_first("experts", labels, bad, f"{self.outcome_hint}, −1 for a gap, or (N, T, K) chances")
-        return jnp.asarray(xp.where(bad, _BAD, labels.astype(np.int32)))
-
-    def for_table(self, table: Any) -> Self:
-        return self
-
-    def is_table(self, table: Array) -> Flag:
-        return ((table >= GAP) & (table < self.classes)).all() if are_labels(table) else super().is_table(table)
-
-    def awake(self, table: Array) -> Bool[Array, "experts *rounds"]:
-        return table != GAP if are_labels(table) else super().awake(table)
+        return super().checked(table)
 
     def filled(self, table: Array) -> Array:
         return table if are_labels(table) else super().filled(table)
@@ -335,9 +342,17 @@ class Log(Categorical):
     """
 
     exp_concavity = mixability = 1.0
+    centring_hint = "keep each chance 1e-6 from 1 and 1e-37 from 0, since centring cannot help a chance"
 
     def __call__(self, prediction: ArrayInput, outcome: ArrayInput) -> Float[Array, "..."]:
         return _surprise(self.chance_of(prediction, outcome), jnp.inf)
+
+    def spoiled_by_float32(self, table: Any, outcomes: Any = None) -> bool:
+        if (table := np.asarray(table)).dtype != np.float64:
+            return False
+        high = table[(table > 1 - 1e-6) & (table < 1)] if table.ndim == 2 else np.zeros(0)
+        blurred = abs(high.astype(np.float32) - high) > (1 - high) / 10
+        return bool(blurred.any() or ((table > 0) & (table < np.finfo(np.float32).tiny)).any())
 
     def tidy(self, prediction: Prediction) -> Prediction:
         limits = jnp.finfo(prediction.dtype)

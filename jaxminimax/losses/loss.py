@@ -55,6 +55,9 @@ class Loss(Settings):
     # The ends of the errors for an impossible outcome, and for an impossible prediction.
     outcome_hint: Any = "give a finite number"
     prediction_hint: Any = "keep the prediction finite"
+    centring_hint = "try centring and scaling the experts and the outcomes alike"
+    # The power of a miss that the loss grows as.
+    _degree = 2
     # The rate at which the aggregating algorithm's regret is at most ln N / rate, if there is one.
     mixability: Any = None
 
@@ -72,7 +75,33 @@ class Loss(Settings):
             checks.reject_first("experts", np.asarray(table), np.isinf(host), "give a finite number, or NaN for a gap")
             if (empty := np.isnan(host).all(axis=0)).any():
                 raise ValueError(f"experts has no prediction for round {empty.argmax()}: drop that round, or fill it.")
+            self.check_precision(table)
         return checks.as_float(table)
+
+    def spoiled_by_float32(self, table: Any, outcomes: Any = None) -> bool:
+        """Whether float32 would blur the experts' differences or their misses by a twentieth, or cannot hold them."""
+        stride = max(min(table.size >> 16, table.shape[1] >> 6), 1)
+        table = np.atleast_3d(table)[:, ::stride]
+        table = table[..., table.shape[2] // 2].astype(float)  # of quantiles, the middle one
+        exact = table if outcomes is None else np.asarray(outcomes, float)[None, ::stride]
+        rounded, given = (checks.in_working_precision(each, np.float32).astype(float) for each in (table, exact))
+        if outcomes is None:
+            gap = _mean(np.fmax.reduce(table) - np.fmin.reduce(table))
+            # Rates come from sums of squared losses.
+            if gap and not 1e-14 < gap < (1e37 / (stride * table.shape[1])) ** (1 / 2 / self._degree):
+                return True
+        else:
+            misses = np.sort(_mean(abs(rounded - given)))
+            gap = misses[(len(misses) - 1 + (misses == 0).sum()) // 2]  # the median expert, of those who ever miss
+        return bool(0 < gap < 20 * _mean(abs(given - exact).ravel()))
+
+    def check_precision(self, table: Any, outcomes: Any = None) -> None:
+        """Refuse a concrete table, or its outcomes, if it is played in float32 and that would spoil it."""
+        if checks.float_dtype(table) == np.float32 and self.spoiled_by_float32(table, outcomes):
+            raise ValueError(
+                f"{'experts' if outcomes is None else 'outcomes'} holds numbers that float32 would spoil: pass float64 "
+                f"arrays under jax.enable_x64(), or {self.centring_hint}."
+            )
 
     def for_table(self, table: Any) -> Self:
         """The loss with whatever it leaves to the table filled in."""
@@ -215,6 +244,11 @@ def _lower_line(intercepts: tuple[Number, Number], slopes: tuple[Number, Number]
     return jnp.minimum(intercepts[0] + share * slopes[0], intercepts[1] + share * slopes[1])
 
 
+def _mean(values: np.ndarray) -> Any:
+    """The mean of the finite values along the last axis, or 0 if there are none."""
+    return np.where(known := np.isfinite(values), values, 0).sum(axis=-1) / np.maximum(known.sum(axis=-1), 1)
+
+
 def part_way(start: Array, target: Array, share: Number) -> Array:
     """The point a share of the way from `start` to `target`, exact at both ends."""
     return lax.select(share < 1, start + share * (target - start), target)
@@ -280,7 +314,7 @@ class Square(Loss):
 class Piecewise(Loss):
     """A loss of two straight pieces. Its slopes are bounded, so outcomes need no range."""
 
-    tight = True
+    tight, _degree = True, 1
 
     def prices(self, dtype: Any) -> tuple[Number, Number]:
         """A and B: the cost of a unit too high, and of a unit too low."""

@@ -95,6 +95,12 @@ class Cuts(Oracle):
     def _columns(self, rounds: Rounds) -> Float[Array, "block 2"]:
         return jnp.broadcast_to(jnp.arange(2, dtype=self._dtype)[None], (len(rounds), 2))
 
+    def _above(self, rounds: Rounds) -> Float[Array, "block members"]:
+        """The prediction of each threshold on each feature. One that would split a tie repeats the one below."""
+        cuts = jnp.pad(self._cuts, ((1, 0), (0, 0)), constant_values=True)
+        starts = jax.lax.cummax(jnp.where(cuts, indices(len(cuts))[:, None], 0))
+        return (self._places[rounds][:, None] >= starts[None]).reshape(len(rounds), -1).astype(self._dtype)
+
     def _in_order(self, draws: Draws, order: Int[Array, "points features"]) -> Float[Array, "points features playouts"]:
         return draws.at(order.ravel()).reshape(*order.shape, draws.count)
 
@@ -173,6 +179,8 @@ class Thresholds(Cuts):
     def _read(self, run: Run) -> Array:
         return run.total / 2 - run.low
 
+    _members = Cuts._above
+
 
 @settings
 class Intervals(Cuts):
@@ -218,3 +226,6 @@ class Stumps(Cuts):
 
     def _read(self, run: Run) -> Array:
         return larger(run.total / 2 - run.low, run.high - run.total / 2)
+
+    def _members(self, rounds: Rounds) -> Float[Array, "block members"]:
+        return jnp.hstack([above := self._above(rounds), 1 - above])

@@ -25,7 +25,7 @@ Heights = Float[Array, "jumps playouts"]
 WALK_LIMIT = 2**30
 _BATCH_CELLS = 2**24
 _SHORTCUTS = frozenset(
-    {"binary", "_built_in", "_stays_inside", "_listed", "_columns", "_centres", "_worst_regret"}
+    {"binary", "_built_in", "_stays_inside", "_listed", "_members", "_columns", "_centres", "_worst_regret"}
     | {"_batch_size", "_bests", "_open", "_probe", "_settle", "_sweep"}
 )
 
@@ -99,6 +99,10 @@ class Oracle(Settings):
 
     def _not_a_table(self) -> ValueError:
         return checks.needs_table(self)
+
+    def _members(self, rounds: Rounds) -> Float[Array, "block members"] | None:
+        """Every member's predictions on any rounds, if they are few enough to list."""
+        return None
 
     def _each_best(self, weights: Float[Array, "cases rounds"]) -> Float[Array, " cases"]:
         return jax.vmap(lambda each: jnp.asarray(self.best(each), each.dtype))(weights)

@@ -45,3 +45,13 @@ def test_a_game_on_shared_playouts_is_the_tables(name):
         return np.abs(table[None] - sequences[:, None]).sum(axis=2).min(axis=1).mean()
 
     np.testing.assert_allclose(record.predictions, [(1 + best(t, 0) - best(t, 1)) / 2 for t in range(LONG)], atol=1e-5)
+
+
+@pytest.mark.parametrize("flips", [False, True])
+def test_thresholds_and_stumps_list_their_members_and_split_no_tie(flips):
+    x = np.array([[2, 0], [1, 5], [2, 3], [0, 3], [1, 1]])[:, : 1 + flips]
+    members = jm.classes.Stumps(x) if flips else jm.classes.Thresholds(x[:, 0])
+    order = np.array([3, 0, 4, 1, 2])
+    expected = {tuple(column[order] >= cut) for column in x.T for cut in range(7)}
+    expected |= {tuple(not each for each in member) for member in expected if flips}
+    assert set(map(tuple, np.asarray(members._members(order)).T == 1)) == expected

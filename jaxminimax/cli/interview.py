@@ -85,7 +85,7 @@ def ask(file: LabelsFile, row: int, heading: str, stamp: Stamp, standings: Calla
     while True:
         print(printable(prompt), end="", file=sys.stderr, flush=True)
         line = sys.stdin.readline() if sys.stdin else ""
-        word = cells.word(line)
+        word = words.word(line)
         command = next((name for name, keys in COMMANDS.items() if word in keys and word not in words.values), None)
         if not line or command == "stop":
             return False

@@ -72,7 +72,7 @@ class LabelsFile:
 
     def add(self, row: int, text: str, stamp: Stamp) -> None:
         """Return once the answer, or the word for a skip, is on the disk."""
-        words, word = self.known.words, cells.word(text)
+        words, word = self.known.words, self.known.words.word(text)
         line = self._stored(Line(row, text, words.is_skip(word), stamp.marked(row=row + 1)))
         self._undone.discard(line.said)
         with self._editing(line):
@@ -106,7 +106,7 @@ class LabelsFile:
 
     def _stored(self, line: Line) -> Line:
         """The line as this file spells it."""
-        words, word = self.known.words, cells.word(line.text)
+        words, word = self.known.words, self.known.words.word(line.text)
         text, stamp = words.stored(word) if word in words.values else line.text, line.stamp
         if line.skipped:  # any other program would take a word for a class
             text, stamp = "", stamp and stamp.marked(skipped="")

@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,12 +96,13 @@ def read(source: Any, files: Sequence[Stamped], keywords: Mapping[str, Any], *, 
     own: dict[str, Any] = keywords | ({"unlabelled": True} if files else {})
     try:
         bare = read_plain(source, **own)
-    except TableError:
+    except TableError as error:
         column = keywords.get("outcome")
-        if column is None or not any(file.sheet and file.sheet.find(column) for file in files) or is_piped(source):
+        if column is not None and any(file.sheet and file.sheet.find(column) for file in files):
+            own["outcome"] = None  # the column is the files' alone
+        if not files or not (found := _read_again(source, own) or _as_stamped(source, files, own, str(error))):
             raise
-        own["outcome"] = None  # the column is the files' alone
-        bare = read_plain(source, **own)
+        bare = found
     notes = [note for file in files for note in _check_table(file, bare, source, own, strict)]
     return added(replace(bare, notes=(*bare.notes, *notes)), files, keywords)
 
@@ -117,9 +119,11 @@ def added(bare: Table, files: Sequence[Stamped], keywords: Mapping[str, Any]) ->
     for file in files:
         found = _answers(file, bare, keywords, classes, notes)
         for answer in (answer for answer in found if answer.given):
-            if not np.isnan(outcomes[answer.row]) and outcomes[answer.row] != answer.value:
+            known = outcomes[answer.row]
+            if np.isnan(known):
+                outcomes[answer.row] = answer.value
+            elif known != answer.value and not _is_respelling(answer, bare):
                 raise _contradiction(answer, [*answers, *found], bare, keywords)
-            outcomes[answer.row] = answer.value
         answers += found
     paths = tuple(file.path for file in files if file.path)
     names = list(bare.class_names)
@@ -159,10 +163,11 @@ def _positive(files: Sequence[Stamped], given: object) -> Any:
 def _check_table(file: Stamped, table: Table, source: Any, keywords: Mapping[str, Any], strict: bool) -> list[str]:
     own = fingerprint(table)
     foreign = {stamp.table: stamp for stamp in file.stamps if stamp and stamp.table != own}
-    if any(stamp.format == 1 for stamp in foreign.values()):
-        foreign.pop(_fingerprint_of(source, {**keywords, "loss": None, "release": "0.1.0"}), None)
-    if foreign and table.loss:  # another loss lays the same predictions out in another way
-        foreign.pop(_fingerprint_of(source, {**keywords, "loss": None}), None)
+    # Another loss lays the same predictions out in another way, and an earlier release may have read them otherwise.
+    for release, loss in product((None, "0.2.0", "0.1.0"), {None, keywords.get("loss")}):
+        other = _read_again(source, {**keywords, "loss": loss, "release": release}) if foreign else None
+        if other and len(other.ids) == len(table.ids):
+            foreign.pop(fingerprint(other), None)
     if file.holds_bits and kinds.has_classes(table):
         raise TableError(f"{file.name} holds 1 for one class and 0 for the others: name that class with --positive.")
     if not foreign:
@@ -183,11 +188,21 @@ def _check_table(file: Stamped, table: Table, source: Any, keywords: Mapping[str
     )
 
 
-def _fingerprint_of(source: Any, keywords: Mapping[str, Any]) -> str:
+def _read_again(source: Any, keywords: Mapping[str, Any]) -> Table | None:
     try:
-        return "" if is_piped(source) else fingerprint(read_plain(source, **keywords))
+        return None if is_piped(source) else read_plain(source, **keywords)
     except TableError:
-        return ""
+        return None
+
+
+def _as_stamped(source: Any, files: Sequence[Stamped], keywords: Mapping[str, Any], problem: str) -> Table | None:
+    """Read a table that is now refused as an earlier release did, if that release made the files for it."""
+    hashes = {stamp.table for file in files for stamp in file.stamps if stamp}
+    for release in ("0.2.0", "0.1.0"):
+        if (table := _read_again(source, {**keywords, "release": release})) and fingerprint(table) in hashes:
+            warning = f"Warning: read the table as release {release} did, for the stored answers. But {problem}"
+            return replace(table, notes=(*table.notes, warning))
+    return None
 
 
 def _answers(
@@ -200,7 +215,7 @@ def _answers(
         return []
     column = file.answer_column(keywords.get("outcome"), table.outcome)
     texts, words = file.texts(column), Words.of(table, keywords.get("positive"))
-    said = [cells.word(text) for text in texts]
+    said = list(map(words.word, texts))
     rows = _rounds(file, table, column, np.array([bool(word) for word in said]))
     values = _meanings(file, column, words, keywords, classes, notes)
     skips = [
@@ -217,6 +232,12 @@ def _answers(
     if file.is_plan and not given and found:
         notes.append("If the answers are in another column, name it with --outcome COLUMN.")
     return found
+
+
+def _is_respelling(answer: StoredAnswer, table: Table) -> bool:
+    """Whether the answer is the table's own outcome in another spelling, which the table keeps apart."""
+    own = table.outcomes[answer.row]
+    return not np.isnan(own) and cells.word(table.class_names[int(own)]) == cells.word(answer.text)
 
 
 def _contradiction(
@@ -237,7 +258,7 @@ def _meanings(
 ) -> dict[str, float]:
     """The outcome for each word of a column. New classes are added to `classes`, and what was assumed to `notes`."""
     assert file.sheet is not None
-    said = [cells.word(text) for text in file.texts(column)]
+    said = list(map(words.word, file.texts(column)))
     known = dict(words.values) | ({"0": 0, "1": 1} if file.holds_bits else {})
     marked, gaps = (set(map(cells.word, as_list(keywords.get(name)))) for name in ("missing_outcome", "missing_value"))
     # A mark for a missing prediction may well be an answer, and what a labels file was given is never a mark.
@@ -254,7 +275,7 @@ def _meanings(
     for word in new:
         if why := _why_no_class(word, file, words):
             raise file.sheet.error(said.index(word), column, why)
-        value = int(same_positive(word, words.positive)) if words.binary else max(classes.values()) + 1
+        value = int(same_positive(word, words.positive)) if words.binary else words.rest or max(classes.values()) + 1
         known[word] = classes.setdefault(word, value)
     if strange := [word for word in new if not (words.binary and known[word])]:
         rows = sum(counts[word] for word in strange)

@@ -8,7 +8,7 @@ import functools
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -58,6 +58,11 @@ class Words(NamedTuple):
     def lookup(self, values: Mapping[str, Any], default: Any, dtype: Any = None) -> np.ndarray:
         """Give each row the value of its word."""
         return np.array([values.get(word, default) for word in self.words], dtype).take(self.codes)
+
+    def keeping(self, apart: Collection[str]) -> "Words":
+        """Tell the spellings of these words apart."""
+        pairs = zip(self.words, self.spellings, strict=True)
+        return self._replace(words=[unicodedata.normalize("NFKC", cell) if w in apart else w for w, cell in pairs])
 
 
 def word(cell: object) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxminimax.tables import cells, ids
 from jaxminimax.tables.cells import TRUTH, Words, each_numbers, each_spoken
-from jaxminimax.tables.outcomes import Outcomes, is_usual
+from jaxminimax.tables.outcomes import PAIRS, Outcomes, is_usual
 from jaxminimax.tables.predictions import Reading, check_name
 from jaxminimax.tables.sheet import Flags, Sheet, check_size, counted, listed
 
@@ -18,21 +18,27 @@ WRAPPING = ".()[]*'\"`\0 "
 FEW = 20  # whole numbers up to this may be classes even if the experts seldom agree
 
 
-def read_classes(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags) -> Reading | None:
-    """Read the table as labels, or return None if its experts name no classes."""
-    seen = truth.seen
-    if flags.target is not None or flags.percent or (is_usual(seen) and truth.own and truth.own.says(seen).all()):
+def read_classes(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags, sure: bool = False) -> Reading | None:
+    """Read the table as labels, or return None if its experts name no classes. `sure` rules out the binary game."""
+    seen, told = truth.seen, sure or flags.loss == "zero-one"
+    if flags.target is not None or flags.percent:
+        return None
+    if not sure and is_usual(seen) and truth.own and truth.own.says(seen).all():
         return None
     if flags.loss is None and _are_numbers(seen) and not all(float(word).is_integer() for word in seen):
         return None
-    found = _read_words(sheet, names, seen, flags)
+    found = _read_words(sheet, names, is_usual(seen) and not told, flags)
     if found is None:
         return None
     spoken, left_out = found
-    used = {name: set(column.words) - flags.sentinels - {""} for name, column in spoken.items()}
-    voters = [name for name in used if used[name]] if flags.experts else _voters(spoken, used, seen)
+    if twice := truth.spelled_twice():
+        spoken, truth = {name: column.keeping(twice) for name, column in spoken.items()}, truth.keeping(twice)
+    used, seen = {name: set(column.words) - flags.sentinels - {""} for name, column in spoken.items()}, truth.seen
+    voters = [name for name in used if used[name]] if flags.experts or sheet.labels else _voters(spoken, used, seen)
     named = set().union(*(used[name] for name in voters))
     if not named or is_usual({*named, *seen}):
+        return None
+    if sure and (left_out["numbers"] or not _are_strays(named, seen, flags)):
         return None
 
     if flags.live:
@@ -44,7 +50,7 @@ def read_classes(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags) 
     labels = classes | dict.fromkeys(flags.sentinels, -1)
     matrix = np.stack([spoken[name].lookup(labels, -1, np.int32) for name in voters])
     outcomes = truth.numbered(classes)
-    if flags.loss != "zero-one" and not _look_like_classes(used, voters, seen, bool(left_out["numbers"])):
+    if not told and not _look_like_classes(used, voters, seen, bool(left_out["numbers"])):
         return None
     if all(map(cells.is_number, order)) and flags.loss is None and not _numbers_are_classes(order, matrix, outcomes):
         return None
@@ -62,6 +68,9 @@ def read_classes(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags) 
     class_names = tuple(w if cells.is_number(w) else unicodedata.normalize("NFKC", first[w]) for w in order)
 
     notes = [f"The experts name classes, of which there are {len(order):,}: {listed(class_names)}."]
+    if twice:
+        ways = listed([way for ways in twice.values() for way in ways])
+        notes.append(f"Kept {ways} apart, as the outcomes do. If they are one class, write its outcomes alike.")
     if _are_numbers(order):
         notes.append("If these numbers are quantities, pass --loss square, absolute or pinball.")
     if unnamed := class_names[len(named) :]:
@@ -70,23 +79,28 @@ def read_classes(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags) 
         notes.append(f"No expert names {listed(unnamed)}, the outcome of {rounds}: {mend}.")
     if (never := _in_order(named - set(seen))) and not np.isnan(outcomes).any():
         shown = listed([class_names[classes[word]] for word in never])
-        notes.append(f"No outcome is {shown}: if that marks a gap, pass it as --missing-value.")
-    if len(order) < 2:
-        classes, class_names = classes | {"other": 1}, (*class_names, "other")
+        notes.append(f"No outcome is {shown}, so that answer is always wrong. If it marks a gap, see --missing-value.")
+    # These losses forecast a chance for every class, so no later outcome may add one.
+    if len(order) < 2 or (flags.loss in ("brier", "log") and not flags.release):
+        rest = "all others" if "other" in named else "other"
+        classes = {word: min(k, len(named)) for word, k in classes.items()} | {rest: len(named)}
+        class_names, outcomes = (*class_names[: len(named)], rest), np.minimum(outcomes, len(named))
     experts = matrix if flags.loss in (None, "zero-one") else one_hot(sheet, matrix, len(class_names))
     return Reading(experts, outcomes, own, flags.loss or "zero-one", left_out, notes, classes, class_names)
 
 
 def _read_words(
-    sheet: Sheet, names: list[str], seen: list[str], flags: Flags
+    sheet: Sheet, names: list[str], open_question: bool, flags: Flags
 ) -> tuple[dict[str, Words], dict[str, list[str]]] | None:
-    """Read the columns that may hold classes, and list the others. Return None once the table proves binary."""
+    """Read the columns that may hold classes, and list the others. Stop if an open question proves binary."""
     left_out: dict[str, list[str]] = {"numbers": [], "ids or dates": [], "text": [], "no predictions": []}
-    open_question, rest, plain = is_usual(seen) and flags.loss != "zero-one", [], 0
+    rest, plain = [], 0
     for name, start in zip(names, each_numbers(sheet.frame, names, flags.sentinels, cells.PROBE), strict=True):
         fractions = start.unreadable is None and start.has_fractions
         # Under --loss zero-one an answer may be 12.5, but chances are still no classes.
-        if fractions and (flags.loss != "zero-one" or start.percent is not None or np.nanmax(start.values) <= 1):
+        if sheet.labels:
+            rest.append(name)
+        elif fractions and (flags.loss != "zero-one" or start.percent is not None or np.nanmax(start.values) <= 1):
             if open_question:
                 return None
             left_out["numbers"].append(name)
@@ -146,6 +160,13 @@ def _look_like_classes(used: Mapping[str, set[str]], voters: list[str], seen: li
     return 2 * len(beyond) > len(voters) and not marks and not any(named.isdisjoint(words) for words in plain)
 
 
+def _are_strays(named: set[str], seen: list[str], flags: Flags) -> bool:
+    """Whether the experts answer in the outcomes' own two words, but for others such as "maybe"."""
+    paired = any({*seen, *(named & BINARY)} <= pair for pair in PAIRS) and not named.isdisjoint(seen)
+    worded = all(any(map(str.isalpha, word)) for word in named)
+    return paired and (worded or flags.loss == "zero-one")
+
+
 def _are_numbers(words: Collection[str]) -> bool:
     return bool(words) and all(map(cells.is_number, words))
 
@@ -169,7 +190,7 @@ def _check_marks(sheet: Sheet, spoken: Mapping[str, Words], truth: Outcomes, nam
         flag = f"--missing-{'value' if word in named else 'outcome'} {shlex.quote(word)}"
         problems[word] = f"may mark a gap: pass {flag} if so, or --loss zero-one if it is a class"
     for word in sorted(words - set(problems)):
-        if (plain := cells.word(word.strip(WRAPPING))) != word and plain in words:
+        if word != word.strip(WRAPPING) and (plain := cells.word(word.strip(WRAPPING))) in words:
             problems[word] = f"looks like the class {plain!r}: write them alike, or pass --loss zero-one if they differ"
     for word, problem in problems.items():
         for name in (name for name in spoken if word in named and word in spoken[name].words):
@@ -179,7 +200,7 @@ def _check_marks(sheet: Sheet, spoken: Mapping[str, Words], truth: Outcomes, nam
 
 def _in_order(words: Iterable[str]) -> list[str]:
     """Sort numbers by their size, and then words by the alphabet."""
-    return sorted(words, key=lambda word: (0, float(word), "") if cells.is_number(word) else (1, 0, word))
+    return sorted(words, key=lambda word: (0, float(word), word) if cells.is_number(word) else (1, 0, word))
 
 
 def one_hot(sheet: Sheet, labels: np.ndarray, count: int) -> np.ndarray:

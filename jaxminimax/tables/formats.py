@@ -185,26 +185,25 @@ def is_json(data: bytes) -> bool:
 
 
 def read_records(label: str, data: bytes, notes: list[str]) -> Sheet:
-    """Read an object per line. Numbers stay as they are written, so that a long id keeps its digits."""
+    """Read an object per line, or an array of them. Numbers stay as written, so that a long id keeps its digits."""
     decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
-    records, places = [], []
-    for number, line in enumerate(lines(data), 1):
-        if not line.strip():
-            continue
+    is_array = re.match(rb"\s*\[", data) is not None
+    records = {}
+    for number, piece in enumerate([data.decode()] if is_array else lines(data), 1):
         try:
-            record = decoder.decode(line)
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
-            raise TableError(
-                f"{label}, line {number}: this is not one whole JSON object: write an object per line, "
-                "or pass a data frame from pandas.read_json."
-            )
-        records.append(_flat(record))
-        places.append(number)
-    check_size(label, len(records) * len(set().union(*records)))
-    frame = pd.DataFrame(records, dtype=object)
-    return Sheet(label, frame, lambda row, name: f"line {places[row]}, field {name!r}", notes)
+            value = decoder.decode(piece) if piece.strip() else {}
+        except (ValueError, RecursionError) as error:
+            value, number = None, getattr(error, "lineno", 1) if is_array else number
+        items = enumerate(value, 1) if is_array and value else [(number, value)] * bool(piece.strip())
+        for k, record in items:
+            place = f"{'record' if is_array and value else 'line'} {k}"
+            if not isinstance(record, dict):
+                mend = "write an object per line or an array of objects, or pass a data frame from pandas.read_json"
+                raise TableError(f"{label}, {place}: this is not one whole JSON object: {mend}.")
+            records[place] = _flat(record)
+    check_size(label, len(records) * len(set().union(*records.values())))
+    frame, places = pd.DataFrame(list(records.values()), dtype=object), list(records)
+    return Sheet(label, frame, lambda row, name: f"{places[row]}, field {name!r}", notes)
 
 
 def _flat(record: dict, prefix: str = "") -> dict[str, str | None]:

@@ -16,6 +16,12 @@ from jaxminimax.tables.sheet import Sheet, TableError, as_list, counted, is_unna
 ID_NAME = r"(?i:(.*[ _.-])?(id|uid|uuid|idx|key)|id[ _.-].*|qid)|.*[a-z](Id|ID)"
 ROUND_NAME = r"#|no\.?|index|row([ _]?number)?|round|item|task|question|example|sample|name"
 DATE_NAME = r"(.*[ _.-])?(date|time|datetime|timestamp)|year|month|week|day"
+SERIES_NAME = (
+    r"series|store|shop|branch|site|station|location|place|region|state|country|county|city|zone|fips|zip|sku|item"
+    r"|product|sensor|meter|ticker|symbol|.*[ _.-](id|code|no|nr|num|number)|(?-i:.*[a-z](Id|ID))"
+)
+HORIZON_NAME = r"h|horizon|step|lead([ _.-]?(time|days?))?|.*[ _.-](ahead|horizon)"
+LEVEL_NAME = r"(quantile[ _.-]?)?level|quantile|tau|q|output_type_id"
 _NAMES = re.compile(f"{ID_NAME}|(?i:{ROUND_NAME}|{DATE_NAME})")
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average", "median", "std", "overall", "accuracy")
 
@@ -33,6 +39,11 @@ def counts_rows(values: np.ndarray) -> bool:
 
 def named_as_id(name: str) -> bool:
     return is_unnamed(name) or _NAMES.fullmatch(name) is not None
+
+
+def named_as_key(name: str) -> bool:
+    """Whether the name says that the column helps to tell the rows apart."""
+    return named_as_id(name) or re.fullmatch(f"{SERIES_NAME}|{HORIZON_NAME}|{LEVEL_NAME}", name, re.I) is not None
 
 
 def is_id(name: str, column: pd.Series) -> bool:

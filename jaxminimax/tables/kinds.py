@@ -75,6 +75,7 @@ class Words:
         own: the words that are classes, which are stored as they were given.
         positive: the class that is 1 in a game of one class against the rest.
         binary: whether outcomes are 0 or 1, and not classes.
+        rest: the class of any other word, if the table may not gain a class.
     """
 
     values: Mapping[str, int]
@@ -82,11 +83,14 @@ class Words:
     own: frozenset[str]
     positive: str | None = None
     binary: bool = True
+    rest: int | None = None
 
     @classmethod
     def of(cls, table: Table, positive: object = None) -> "Words":
         if has_classes(table):
-            return cls(table.classes, table.class_names, frozenset(table.classes), binary=False)
+            last = len(table.class_names) - 1
+            rest = None if counts_mistakes(table) or named_classes(table) > last else last
+            return cls(table.classes, table.class_names, frozenset(table.classes), binary=False, rest=rest)
         if positive is None:
             return cls(TRUTH, ("0", "1"), frozenset())
         return cls.against_the_rest(cells.word(positive), table.classes)
@@ -105,6 +109,10 @@ class Words:
     @property
     def skip(self) -> str:
         return next(word for word in SKIPS if word not in self.values)
+
+    def word(self, text: str) -> str:
+        """Read an answer in any case, unless it is exactly one of two spellings that the table keeps apart."""
+        return text.strip() if text.strip() in self.values else cells.word(text)
 
     def is_skip(self, word: str) -> bool:
         return word in SKIPS and word not in self.values

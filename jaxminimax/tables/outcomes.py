@@ -1,9 +1,10 @@
 """Find the outcomes, in the table or in other files, and say which of their words is 1."""
 
+import copy
 import os
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -64,6 +65,21 @@ class Outcomes:
             mend = "pass --positive 1 if it is a class, or else --missing-outcome -1"
             raise self.error("-1", f"may be a class here or a missing outcome: {mend}")
         return seen
+
+    def spelled_twice(self) -> dict[str, list[str]]:
+        """Find the classes that the table's own outcomes spell in several ways, such as a and A, or 3.1 and 3.10."""
+        spellings: dict[str, set[str]] = {word: set() for word in self.seen}
+        if self.own and not self.flags.release and not is_usual(self.seen):
+            for word, spelling in zip(self.own.spoken.words, self.own.spoken.keeping(spellings).words, strict=True):
+                spellings.get(word, set()).add(spelling)
+        return {word: sorted(ways) for word, ways in spellings.items() if len(ways) > 1}
+
+    def keeping(self, apart: Collection[str]) -> "Outcomes":
+        """Tell the spellings of these words apart."""
+        columns = [copy.copy(column) for column in self.columns]
+        for column in columns:
+            column.spoken = column.spoken.keeping(apart)
+        return replace(self, columns=columns)
 
     def error(self, word: str, problem: str) -> TableError:
         """Blame the first outcome that is this word."""

@@ -17,6 +17,7 @@ BOOKKEEPING = ("fold", "split", "weight")  # they can lie in [0, 1] too
 LARGEST = 1e18  # the square of a difference then fits float32
 SPACES = " \u00a0\u202f\u2009'’"  # which may separate thousands
 LEAD = r"^[-+−]?[1-9]\d{0,2}"
+DECIMAL = r"^[-+]?(0?\.\d+|\d+\.(\d\d?|\d{4,}))$"  # whose point cannot separate thousands
 MARKED = rf"^\s*[-+−]?\d*(,|[{SPACES}]\d|\.\d+[.,])[\d.,{SPACES}]*$"
 
 
@@ -137,10 +138,13 @@ def _without_separators(sheet: Sheet, names: Sequence[str]) -> Sheet:
     """Take out separators of thousands. "1,234" may be either of two numbers, so other cells must show the point."""
     names = [str(name) for name, dtype in sheet.frame[list(names)].dtypes.items() if dtype.kind not in "biufM"]
     rows = len(sheet.frame)
-    # Where no cell has a comma or a second mark, 1.234 is what programs write.
-    if not any(cells.each(_has_marks, [sheet.frame[name] for name in names], rows)):
+    marks_seen = any(cells.each(_has_marks, [sheet.frame[name] for name in names], rows))
+    start = cells.text(cells.end_to_end(sheet.frame[names].iloc[: cells.PROBE])) if names else None
+    if not marks_seen and (start is None or pc.any(pc.match_substring_regex(start, DECIMAL)).as_py()):
         return sheet
     text = cells.text(cells.end_to_end(sheet.frame[names]))
+    if not marks_seen and not pc.any(pc.match_substring(text, ".")).as_py():
+        return sheet
 
     def matches(pattern: str) -> np.ndarray:
         return np.asarray(pc.match_substring_regex(text, pattern))
@@ -153,10 +157,21 @@ def _without_separators(sheet: Sheet, names: Sequence[str]) -> Sheet:
         decimal = matches(rf"^[-+−]?[\d{SPACES}]*[{point}]\d+$") & ~doubtful[point]
         if decimal.any() or (grouped(mark, point) & ~doubtful[mark]).any():
             points.add(point)
-    if len(points) != 1 and doubtful[","].any():
-        k, row = divmod(int(doubtful[","].argmax()), rows)
+    unclear = doubtful[","] & (len(points) != 1)
+    if not points and doubtful["."].any() and (bare := matches(r"^[-+−]?[1-9]\d\d?$")).any():
+        # 1.234 is what programs write, but hardly beside 980, or as 1.020 in a column that also has a bare 70.
+        values = np.abs(cells.numbers(cells.series(text)).values)
+        apart = np.median(values[bare]) > 10 * np.median(values[doubtful["."]])
+        mixed = np.repeat(bare.reshape(-1, rows).any(axis=1), rows) & doubtful["."]
+        if apart and mixed.any():
+            points = {","}
+            sheet.notes.append(f"Took the points in the numbers of {sheet.label} for separators of thousands.")
+        else:
+            unclear |= doubtful["."] if apart else mixed & matches("0$")
+    if unclear.any():
+        k, row = divmod(int(unclear.argmax()), rows)
         mend = "save the numbers with a decimal point, and without separators of thousands"
-        raise sheet.error(row, names[k], f"may have a decimal comma or a comma between thousands: {mend}")
+        raise sheet.error(row, names[k], f"may have decimals or a separator of thousands: {mend}")
 
     marks = SPACES + ("".join({",", "."} - points) if len(points) == 1 else "")
     if not (marked := grouped(marks, "".join(points) or ".,")).any():

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxminimax.tables import cells
 from jaxminimax.tables.cells import TRUTH, each_numbers, each_spoken
+from jaxminimax.tables.classes import FEW, WRAPPING
 from jaxminimax.tables.outcomes import PAIRS, Outcomes, is_positive, is_usual
 from jaxminimax.tables.predictions import Reading, collect
 from jaxminimax.tables.sheet import Flags, Sheet, TableError, counted, listed
@@ -29,6 +30,9 @@ def read_binary(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags, n
     outcomes = truth.numbered(classes)
     votes: dict[str, np.ndarray] = {}
     if positive is not None:
+        if ways := truth.spelled_twice().get(positive):
+            problem = f"is one of several spellings, {listed(ways)}: write them alike if they are one class"
+            raise truth.error(positive, f"{problem}, or else rename one")
         complete = not np.isnan(outcomes).any()
         votes, voted = _votes(sheet, names, positive, seen, flags, complete)
         classes = voted | {word: int(is_positive(word, positive)) for word in named} | classes
@@ -44,6 +48,8 @@ def read_binary(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags, n
 
     ones, zeros = ([word for word in classes if classes[word] == value] for value in (1, 0))
     notes = []
+    if votes and complete and positive in seen and (never := sorted(set(voted) - {*seen, *named, *TRUTH})):
+        notes.append(f"No outcome is {listed(never)}. If that marks a gap, pass it as --missing-value.")
     if classes != {"0": 0, "1": 1}:
         notes.append(f"Read {listed(ones)} as 1, and {listed(zeros) or 'any other class'} as 0.")
     if votes:
@@ -130,13 +136,20 @@ def _votes(
         voters = [words for words in used.values() if positive in words]
         counts = Counter(word for words in voters for word in words if not re.match(r"-\d", word))
         shared = {word for word, count in counts.items() if count >= min(2, len(voters))}
-        if len(seen) != 2 or sum(map(cells.is_value, shared)) <= 20:  # more look like bare percentages
+        if len(seen) != 2 or sum(map(cells.is_value, shared)) <= FEW:  # more look like bare percentages
             known |= shared
 
-    def votes_in(words: set[str]) -> bool:
-        return bool(words & known - BITS) and (words <= known or not all(map(cells.is_value, words)))
+    def mostly_known(name: str) -> bool:
+        shares = columns[name].lookup({word: word in known for word in used[name]}, np.nan, float)
+        return bool(np.nanmean(shares) >= 1 / 2)
 
-    sure = [name for name, words in used.items() if votes_in(words)]
+    def votes_in(name: str, words: set[str]) -> bool:
+        if words & known - BITS and (words <= known or not all(map(cells.is_value, words))):
+            return True
+        small = words - known - BITS and all(word.isdecimal() and int(word) <= FEW for word in words)
+        return bool(small and cells.is_value(positive) and not flags.release and mostly_known(name))
+
+    sure = [name for name, words in used.items() if votes_in(name, words)]
     # A column of 0 and 1 may give classes, or say whether the class is the positive one. Its neighbours tell.
     bits = [name for name, words in used.items() if words and words <= BITS and TRUTH.get(positive) != 1]
     unsure = [name for name in bits if used[name] <= known] if cells.is_value(positive) or positive in TRUTH else []
@@ -150,9 +163,12 @@ def _votes(
     if not others and (sure or positive in TRUTH):
         sure += unsure
 
-    classes = {word: int(is_positive(word, positive)) for name in sure for word in used[name] & known}
+    classes = {word: int(is_positive(word, positive)) for name in sure for word in used[name]}
     for name in sure:
-        if strange := used[name] - known:
+        # A class that is no outcome is one more of the rest, but "?", -1 and "spam." are unlikely to be classes.
+        bare = {word: word.strip(WRAPPING) for word in used[name] - known}
+        strange = [word for word, plain in bare.items() if not plain[:1].isalnum() or plain in known]
+        if strange := strange or (list(bare) if bare and not mostly_known(name) else []):
             problem = f"is no class of the outcome: mend it, or pass --missing-value or --ignore {name!r}"
             raise sheet.error(columns[name].lookup(dict.fromkeys(strange, True), False), name, problem)
     return {name: columns[name].lookup(classes, np.nan, np.float32) for name in sure}, classes

@@ -1,10 +1,11 @@
 """The plain reader: from sources to a `Table`, by way of a sheet with a row per round. It knows nothing of stamps."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jaxminimax.tables import cells, classes, ids, predictions, probabilities, reshape, sources
+from jaxminimax.tables import cells, classes, ids, layouts, predictions, probabilities, reshape
 from jaxminimax.tables.outcomes import Outcomes, gather, several
 from jaxminimax.tables.predictions import Reading
 from jaxminimax.tables.sheet import OUTCOME_NAMES, Flags, Sheet, TableError, counted, listed
@@ -21,11 +22,12 @@ RATING_NAMES = {
 
 def read_plain(source: Source, *, outcomes: Source | None = None, **keywords: Any) -> Table:
     """Read a table as `read` does, but take no file for a plan or a labels file. The keywords are those of `Flags`."""
-    flags, files, others = Flags(**keywords), sources.table_sources(source), several(outcomes)
-    sheet = sources.load_wide(files, flags)
+    flags, files, others = Flags(**keywords), layouts.table_sources(source), several(outcomes)
+    sheet = layouts.load_wide(files, flags)
+    flags = replace(flags, loss=flags.loss or "zero-one") if sheet.labels else flags
     chosen, ignored = sheet.select(flags.experts, "--experts"), sheet.select(flags.ignore, "--ignore")
     if not chosen:
-        reshape.check_not_long(sheet)
+        reshape.check_not_long(sheet, flags)
 
     truth = gather(files, sheet, others, flags, ignored)
     own = [truth.own.name] if truth.own else []
@@ -35,17 +37,22 @@ def read_plain(source: Source, *, outcomes: Source | None = None, **keywords: An
     for reason, group in found.left_out.items():
         left_out.setdefault(reason, []).extend(group)
     if len(found.columns) == 1 and not chosen and not flags.is_long:
-        reshape.check_not_long(sheet, left_out.get("ids or dates", []) + left_out.get("text", []))
+        reshape.check_no_pairs(sheet, left_out.get("ids or dates", []) + left_out.get("text", []))
 
+    used = {*own, *(name for group in found.columns.values() for name in group)}
+    key, details = ids.ids_and_details(sheet, used, left_out.get("no predictions", []))
     notes = [*sheet.notes, *truth.notes, *found.notes]
+    # A chance can stand in for a missing one, but no number can.
+    if flags.is_real and flags.missing != "error" and 0 < (idle := np.isnan(found.experts).all(axis=0)).mean() < 1:
+        kept, which = np.flatnonzero(~idle), f"{key.name} {listed(cells.text(key[idle]).to_pylist(), 4)}"
+        notes.append(f"Left out {counted(int(idle.sum()), 'row')} that no expert predicts: {which}.")
+        found = replace(found, experts=found.experts[:, kept], outcomes=found.outcomes[kept])
+        key, details = key.iloc[kept].reset_index(drop=True), details.iloc[kept].reset_index(drop=True)
     if truth.columns and (blank := int(np.isnan(found.outcomes).sum())):
         notes.append(f"The outcome is blank in {blank:,} of {counted(len(found.outcomes), 'round')}.")
     notes += [f"Left out {listed(group)} ({reason})." for reason, group in left_out.items() if group]
     notes += _sentinel_notes(flags) + ([] if own else [_no_outcome_note(found)]) + _copy_warnings(found)
     matrix, gaps, filled = _fill_gaps(sheet, found, flags)
-
-    used = {*own, *(name for group in found.columns.values() for name in group)}
-    key, details = ids.ids_and_details(sheet, used, left_out.get("no predictions", []))
     return Table(
         experts=matrix,
         outcomes=found.outcomes,
@@ -91,9 +98,16 @@ def _interpret(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags) ->
         return predictions.read_reals(sheet, names, truth, flags)
     if flags.release == "0.1.0":  # which knew only the binary game
         return probabilities.read_binary(sheet, names, truth, flags)
-    if groups := probabilities.find_groups(sheet, names, truth.seen, flags):
+    if not sheet.labels and (groups := probabilities.find_groups(sheet, names, truth.seen, flags)):
         return probabilities.read_chances(sheet, names, groups, truth, flags)
-    return classes.read_classes(sheet, names, truth, flags) or probabilities.read_binary(sheet, names, truth, flags)
+    if found := classes.read_classes(sheet, names, truth, flags):
+        return found
+    try:
+        return probabilities.read_binary(sheet, names, truth, flags)
+    except TableError:  # perhaps for a "maybe" among yes and no, which is then a class that is never right
+        if flags.release or not (found := classes.read_classes(sheet, names, truth, flags, sure=True)):
+            raise
+        return found
 
 
 def _sentinel_notes(flags: Flags) -> list[str]:
@@ -120,17 +134,19 @@ def _fill_gaps(sheet: Sheet, found: Reading, flags: Flags) -> tuple[np.ndarray, 
     if missing == "half" and flags.is_real:
         raise TableError(f"--missing half is for chances, but --loss {flags.loss} for numbers: pass --missing mean.")
 
+    even: float | np.ndarray = np.nan if flags.is_real else 0.5 if found.is_binary else 1 / len(found.class_names)
     if are_labels:
+        if not flags.release:  # a class that only a later outcome names must not change an earlier prediction
+            count = max(int(matrix.max()) + 1, 2)
+            even = (np.arange(len(found.class_names)) < count) / count
         matrix = classes.one_hot(sheet, matrix, len(found.class_names))
     holes = gaps if matrix.ndim == 2 else gaps[..., None]
-    even, how = (0.5, "1/2") if matrix.ndim == 2 else (1 / matrix.shape[2], "equal chances")
-    filler = np.full(matrix.shape[1:], np.nan if flags.is_real else even)
+    filler, how = np.full(matrix.shape[1:], even), "1/2" if matrix.ndim == 2 else "equal chances"
     if missing == "mean":
         present = len(matrix) - holes.sum(axis=0)
         np.divide(matrix.sum(axis=0, where=~holes), present, out=filler, where=present > 0)
         silent = int(np.count_nonzero(present == 0))
-        otherwise = "but for" if flags.is_real else f"or with {how} in"
-        how = "the round's mean" + (f", {otherwise} the {counted(silent, 'round')} that had none" if silent else "")
+        how = "the round's mean" + (f", or with {how} in the {counted(silent, 'round')} with none" if silent else "")
     np.copyto(matrix, filler, where=holes)
     return matrix, gaps, [f"Filled in {described} with {how}."]
 

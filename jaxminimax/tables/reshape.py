@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxminimax.tables import cells, ids
-from jaxminimax.tables.sheet import OUTCOME_NAMES, Sheet, TableError, check_size, is_unnamed, listed
+from jaxminimax.tables.sheet import OUTCOME_NAMES, Flags, Sheet, TableError, check_size, is_unnamed, listed
 
 # For each part, groups of names from the surest down. "label" is a prediction only where nothing else is.
 LONG_NAMES = {
@@ -56,17 +56,23 @@ def find_parts(sheet: Sheet, parts: Mapping[str, Sequence[str]]) -> dict[str, st
     return found
 
 
-def grid(sheet: Sheet, round_: str, expert: str, mend: str) -> tuple[np.ndarray, np.ndarray, list[str], list[str]]:
-    """Return each row's round, the (N, T) row of each pair or -1, and the names of the rounds and the experts."""
-    numbered = cells.each(lambda name: _number(sheet, name), (round_, expert), len(sheet.frame))
+def grid(
+    sheet: Sheet, round_: str, expert: str, mend: str, idle: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, list[str], list[str]]:
+    """Return each row's round, the (N, T) row of each pair or -1, and the names of the rounds and the experts.
+
+    The rows in the mask `idle` belong to a round, but to no expert.
+    """
+    rows = np.arange(len(sheet.frame)) if idle is None else np.flatnonzero(~idle)
+    active = sheet if len(rows) == len(sheet.frame) else sheet.rows(rows)
+    numbered = cells.each(lambda pair: _number(*pair), ((sheet, round_), (active, expert)), len(rows))
     (rounds, round_names), (experts, expert_names) = numbered
     check_size(f"{sheet.label}, once spread out,", len(round_names) * len(expert_names))
     origin = np.full((len(expert_names), len(round_names)), -1)
-    origin[experts, rounds] = np.arange(len(rounds))
-    if np.count_nonzero(origin >= 0) < len(rounds):
-        again = pd.Index(rounds.astype(np.int64) * len(expert_names) + experts).duplicated()
-        where = round_names[rounds[again.argmax()]]
-        raise sheet.error(again, expert, f"comes a second time for {round_} {where!r}: {mend}")
+    origin[experts, rounds[rows]] = rows
+    if np.count_nonzero(origin >= 0) < len(rows):
+        again = rows[pd.Index(rounds[rows].astype(np.int64) * len(expert_names) + experts).duplicated().argmax()]
+        raise sheet.error(again, expert, f"comes a second time for {round_} {round_names[rounds[again]]!r}: {mend}")
     return rounds, origin, round_names, expert_names
 
 
@@ -92,8 +98,12 @@ def widened(sheet: Sheet, columns: str | Sequence[str] | None, outcome: str | No
     """Give each expert a column. Other columns come along if they have one value per round."""
     sheet, (round_, expert, prediction) = _long_columns(sheet, columns, outcome)
     mend = "keep one row per pair, or name the round by several columns, as --long-columns A+B,EXPERT,PREDICTION"
-    rounds, origin, round_names, expert_names = grid(sheet, round_, expert, mend)
-    origins = {round_: origin.max(axis=0)}
+    idle = cells.spoken(sheet.frame[expert]).lookup({"": True}, False)  # such a row may give only an outcome
+    if idle.any():
+        idle[idle] = cells.spoken(sheet.frame[prediction].loc[idle]).lookup({"": True}, False)
+    rounds, origin, round_names, expert_names = grid(sheet, round_, expert, mend, None if idle.all() else idle)
+    origins = {round_: np.empty(len(round_names), int)}
+    origins[round_][rounds] = np.arange(len(rounds))
     notes = [f"Took rounds from {round_!r}, experts from {expert!r} and predictions from {prediction!r}."]
     taken = {round_, expert, prediction, *(expert.split("+") if expert in sheet.aside else ())}
     for name in (name for name in sheet.names if name not in taken):
@@ -174,12 +184,29 @@ def _by_position(sheet: Sheet, parts: list[str]) -> tuple[Sheet, list[str]]:
     return Sheet(sheet.label, frame, place, notes), parts
 
 
-def check_not_long(sheet: Sheet, keys: Sequence[str] = ()) -> None:
-    """Refuse a long table, which would pass for one expert. Try the `keys`, or else the usual names."""
-    if not keys and all((found := find_parts(sheet, LONG_NAMES)).values()):
-        keys = [str(found["round"]), str(found["expert"])]
-    repeating = [name for name in keys[:6] if sheet.frame[name].astype(str).duplicated().any()]
+def check_not_long(sheet: Sheet, flags: Flags) -> None:
+    """Refuse a table whose names and repeats show a row per round and expert."""
+    found = find_parts(sheet, LONG_NAMES)
+    if all(found.values()):
+        check_no_pairs(sheet, [str(found["round"]), str(found["expert"])])
+    expert, prediction = found["expert"], sheet.find("predicted") or found["prediction"]
+    if not expert or not prediction or flags.release:
+        return
+    rest = [name for name in sheet.names if name not in (expert, prediction, sheet.find(flags.outcome or ""))]
+    keys = [name for name in rest if ids.named_as_key(name) or not cells.is_value(sheet.first_row[name] or "0")]
+    keys = [name for name in keys if name.lower() not in OUTCOME_NAMES and not ids.is_key(sheet.text(name))]
+    if keys and sheet.groups(keys).max() < sheet.groups([*keys, expert]).max() == len(sheet.frame) - 1:
+        columns = f"{'+'.join(keys)},{expert},{prediction}"
+        mend = f"pass --long-columns {columns!r} if those are the experts, or else name the experts with --experts"
+        raise TableError(f"{sheet.label} has a row for each {expert!r} in each round: {mend}.")
+
+
+def check_no_pairs(sheet: Sheet, keys: Sequence[str]) -> None:
+    """Refuse a table with a row for each pair of two of these columns, which would pass for one expert."""
+    repeating = [name for name in keys[:6] if sheet.groups([name]).max() < len(sheet.frame) - 1]
     for first, second in combinations(repeating, 2):
-        if not sheet.frame[[first, second]].astype(str).duplicated().any():
+        if sheet.groups([first, second]).max() == len(sheet.frame) - 1:
             mend = "pass --long if they are the round and the expert, or else name the experts with --experts"
-            raise TableError(f"{sheet.label} has a row for each pair of {first!r} and {second!r}: {mend}.")
+            raise TableError(
+                f"{sheet.label} has a row for each pair of {first!r} and {second!r}: {mend}. See also --long-columns."
+            )

@@ -55,6 +55,7 @@ class Sheet:
     aside: frozenset[str] = frozenset()  # columns that the layout itself says are no experts
     key: str | None = None  # the column of ids, if a flag or the layout settles it
     foreign_key: str | None = None  # what --id says a file of outcomes calls that column
+    labels: bool = False  # whether the layout says that the columns not set aside name classes
     flaws: Mapping[str, TableError] = field(default_factory=dict)  # why a column cannot be used
 
     def __post_init__(self) -> None:
@@ -105,6 +106,17 @@ class Sheet:
 
     def text(self, name: str) -> cells.Text:
         return cells.text(self.frame[name])
+
+    @cached_property
+    def first_row(self) -> dict[str, str]:
+        return dict(zip(self.names, cells.text(self.frame.iloc[0].astype(object)).to_pylist(), strict=True))
+
+    def groups(self, names: Iterable[str]) -> np.ndarray:
+        """Number the rows from 0, so that two have the same number if they agree in these columns."""
+        numbers = np.zeros(len(self.frame), np.int64)
+        for codes, distinct in (cells.factorize(self.frame[name]) for name in names):
+            numbers = pd.factorize(numbers * len(distinct) + codes)[0]
+        return numbers
 
     def rows(self, kept: np.ndarray) -> "Sheet":
         frame = self.frame.iloc[kept].reset_index(drop=True)

@@ -28,7 +28,8 @@ from jaxminimax.tables.sheet import OUTCOME_NAMES, Sheet, TableError, counted
 NARROW = ["utf_8", "utf_16", "utf_32", "cp1252"]
 WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 SAMPLE, SAMPLE_SIZE = 60, 2**15  # the rows and the characters that show the layout
-SHARE = r"(?:-?[01](?:[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?|NA|)"
+# A probability. The spelling of any other number may matter: 1.10 can be a class, and 1.020 over a thousand.
+SHARE = r"(?:-?(?:0(?:[.,][0-9]+)?|1(?:[.,]0+)?|[01](?:[.,][0-9]+)?[eE][-+]?[0-9]+)|NA|)"
 
 
 def as_utf8(label: str, data: bytes) -> tuple[bytes, list[str]]:

@@ -160,8 +160,9 @@ def test_answers_in_a_column_of_the_persons_own_are_found(pool, planned):
 def test_classes_are_stored_by_name_and_a_new_one_is_added(labelled, loss):
     labelled(CLASSES, {0: "Cat", 1: "Yak", 2: "owl"})
     table = strictly(CLASSES.assign(label=["cat", None, None, "ant"]), "labels.csv", loss=loss)
-    assert [table.class_names[int(k)] for k in table.outcomes] == ["Cat", "Yak", "owl", "ant"]
-    assert table.experts.shape == ((2, 4, 5) if loss else (2, 4))
+    names = ["Cat", "other", "owl", "other"] if loss else ["Cat", "Yak", "owl", "ant"]
+    assert [table.class_names[int(k)] for k in table.outcomes] == names
+    assert table.experts.shape == ((2, 4, 4) if loss else (2, 4))
     assert "'yak' in labels.csv as a class that no expert names" in " ".join(table.notes)
 
 

@@ -91,7 +91,6 @@ def test_a_data_frame_is_read_like_its_file(file, text, flags, experts, outcomes
         ("a,y / 1,spam / 0,ham", {"positive": "spma"}, ["--positive", "'spam', 'ham'"]),
         ("a,y / 1,spam / 0,ham", {"positive": 1}, ["--positive", "'spam', 'ham'"]),
         ("a,y / 1,spam / 0,1", {"positive": "spam"}, ["line 3", "may mean 'spam'"]),
-        ("a,y / spam,spam / abstain,ham", {"positive": "spam"}, ["line 3, column 'a'", "--missing-value"]),
         ("a,y / spam,1 / ham,0", {}, ["no column of predictions", "--positive"]),
         ("a,b,c,y / 0,2,0.5,0 / 1,1,0.2,1 / 1,0,0,2", {"positive": 2}, ["'a' may hold classes", "--experts"]),
         ("a,y / 1,0 / 0,1 / 0,2", {}, ["line 4", "binary", "--positive", "against the rest"]),

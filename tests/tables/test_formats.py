@@ -147,7 +147,7 @@ def test_standard_input_may_be_any_text_stream(monkeypatch):
         ("0,1 / 1,1", "names or data"),
         ("a,b,y", "no rows"),
         ("", "is empty"),
-        ('[{"a": 1, "y": 0}]', "JSON"),
+        ("[[1, 0]]", "JSON"),
     ],
     ids=lambda text: text[-30:],
 )

@@ -30,7 +30,7 @@ READINGS = [
     ("a,b,y / 0.2,,1", {"loss": "zero-one"}, None, "0 1", [[0.2]], [1]),
     ("a,y / 0.2,yes / ,no", {"loss": "log"}, "log", "no yes", [[0.2, NAN]], [1, 0]),
     ("a,y / 0.2,1 / ,0", {"loss": "brier", "missing": "half"}, "brier", "0 1", [[0.2, 0.5]], [1, 0]),
-    ("a,y / A,B / ,A", {"loss": "brier"}, "brier", "A B", [[[1, 0], [NAN, NAN]]], [1, 0]),
+    ("a,y / A,B / ,A", {"loss": "brier"}, "brier", "A other", [[[1, 0], [NAN, NAN]]], [1, 0]),
     ("a,y / A,B / ,A", {"missing": "half"}, "zero-one", "A B", [[[1, 0], [0.5, 0.5]]], [1, 0]),
     ("a,b,y / A,,B / B,A,A", {"missing": "mean"}, "zero-one", "A B", [[[1, 0], [0, 1]], [[1, 0], [1, 0]]], [1, 0]),
     (
@@ -55,7 +55,7 @@ READINGS = [
     ),
     (LOAD, {"loss": "square"}, "square", "", [[1200.5, NAN], [-3, 7]], [1100, NAN]),
     (LOAD, {"loss": "absolute", "missing": "mean"}, "absolute", "", [[1200.5, 7], [-3, 7]], [1100, NAN]),
-    ("a,y / 0,-9 / -9,0", {"loss": "square", "missing_value": -9}, "square", "", [[0, NAN]], [NAN, 0]),
+    ("a,b,y / 0,1,-9 / -9,2,0", {"loss": "square", "missing_value": -9}, "square", "", [[0, NAN], [1, 2]], [NAN, 0]),
     ("a,y / 0,0 / 5,5", {"loss": "square", "missing_outcome": 0}, "square", "", [[0, 5]], [NAN, 5]),
 ]
 

@@ -74,6 +74,9 @@ class Reader:
     id: Annotated[
         str | None, _reading("The ids to join on: the table's column, then the outcomes'.", metavar="COLUMN[,COLUMN]")
     ] = None
+    date: Annotated[str | None, _reading("The date that each row is about, if not found.", metavar="COLUMN")] = None
+    issued: Annotated[str | None, _reading("The day on which each row was issued.", metavar="COLUMN")] = None
+    series: Annotated[str | None, _reading("What names each row's series.", metavar="COLUMN[,COLUMN]")] = None
     loss: Annotated[
         str | None,
         _reading(

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from jaxminimax.tables import answers, stamps
+from jaxminimax.tables.examples import example
 from jaxminimax.tables.reader import read_plain, read_ratings
 from jaxminimax.tables.sheet import Names, TableError, Values
 from jaxminimax.tables.sources import Source
-from jaxminimax.tables.table import Ratings, Table, example
+from jaxminimax.tables.table import Ratings, Table
 from jaxminimax.tables.writer import write
 
 __all__ = ["Ratings", "Table", "TableError", "example", "read", "read_ratings", "write"]
@@ -32,13 +33,17 @@ def read(
     id: str | Sequence[str] | None = None,
     missing_outcome: Values = None,
     live: bool = False,
+    date: str | None = None,
+    issued: str | None = None,
+    series: Names = None,
 ) -> Table:
     """Read a table with a row per round and a column per expert.
 
     Each keyword is the command line's flag of the same name, which is how errors spell it.
 
     Args:
-        source: a path, "-" for standard input, a data frame, an array, or a list of paths with a file per expert.
+        source: a path, "-" for standard input, a data frame, an array, or a forecast hub's folder. A list holds a
+            file per expert, or a cross-validation frame of Nixtla and its frame of future rows.
         outcome: the outcome column, unless it is named outcome, label, gold, obs, y, target or truth.
         outcomes: a second source, or a list of paths, with outcomes for some or all rounds, joined on the ids.
             A plan or a labels file is known by its stamps, which also give `positive` if that is left out.
@@ -56,10 +61,13 @@ def read(
             several with "+" where together they name the round or the expert.
         loss: "zero-one", "brier" or "log" for classes, which need none; "absolute", "square" or "pinball" for
             real outcomes.
-        level: the quantile of the pinball loss.
+        level: the quantile of the pinball loss. Without it, the table needs a column of levels.
         id: the column of ids, and then that of `outcomes` if it has another name.
         missing_outcome: what marks a missing outcome. Given it, `missing_value` is for predictions alone.
         live: the table will grow, so a column that is still empty is an expert who has yet to predict.
+        date: the column of the dates that the rows are about, if it is not found unasked.
+        issued: the column of the days on which they were issued, likewise.
+        series: the columns that name each row's series, likewise.
 
     Returns:
         A `Table`, whose `experts` has a row per expert.

@@ -20,7 +20,7 @@ SERIES_NAME = (
     r"series|store|shop|branch|site|station|location|place|region|state|country|county|city|zone|fips|zip|sku|item"
     r"|product|sensor|meter|ticker|symbol|.*[ _.-](id|code|no|nr|num|number)|(?-i:.*[a-z](Id|ID))"
 )
-HORIZON_NAME = r"h|horizon|step|lead([ _.-]?(time|days?))?|.*[ _.-](ahead|horizon)"
+HORIZON_NAME = r"(.*[ _.-])?horizon|lead[ _.-]?time|(weeks|days|hours|steps)[ _.-]ahead"
 LEVEL_NAME = r"(quantile[ _.-]?)?level|quantile|tau|q|output_type_id"
 _NAMES = re.compile(f"{ID_NAME}|(?i:{ROUND_NAME}|{DATE_NAME})")
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average", "median", "std", "overall", "accuracy")
@@ -194,20 +194,28 @@ def join(sheet: Sheet, other: Sheet, outcome: str) -> tuple[Sheet, np.ndarray, s
     return other, np.arange(rounds), "matched row by row"
 
 
-def _respelled(ids: cells.Text) -> cells.Text:
-    """Undo what programs do to an id: 007 and 7.0 are 7, and a date at midnight is that date."""
-    ids = pc.replace_substring_regex(ids, r"^0*([0-9]+)(\.0+)?$", r"\1")
+def respelled(ids: cells.Text) -> cells.Text:
+    """Undo what programs do to an id: 007 and 7.0 are 7, midnight is its date, and an accent has one form."""
+    ids = pc.replace_substring_regex(pc.utf8_normalize(ids, "NFKC"), r"^0*([0-9]+)(\.0+)?$", r"\1")
     ids = pc.replace_substring_regex(ids, r"^(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(\.0+)?", r"\1 \2")
     return pc.replace_substring_regex(ids, r" 00:00:00$", "")
+
+
+def alike(column: pd.Series) -> pd.Series:
+    """Write the ids that differ only as `respelled` allows in the way that came first, and a blank as NA."""
+    codes, distinct = cells.factorize(column)
+    distinct = pc.if_else(pc.equal(distinct, ""), "NA", distinct)
+    plain = respelled(distinct)
+    return cells.series(distinct.take(pc.index_in(plain, plain)).take(codes))
 
 
 def locate(ours: cells.Text, theirs: cells.Text) -> np.ndarray:
     """Find the position of each of their ids among ours, or -1."""
     rows = pc.index_in(theirs, ours)
     if rows.null_count:
-        plain = _respelled(ours)
+        plain = respelled(ours)
         if len(pc.unique(plain)) == len(plain):
-            rows = pc.index_in(_respelled(theirs), plain)
+            rows = pc.index_in(respelled(theirs), plain)
     return np.asarray(pc.fill_null(rows, -1))
 
 

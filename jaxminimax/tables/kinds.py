@@ -12,7 +12,7 @@ from jaxminimax.tables.table import Table
 
 
 def has_classes(table: Table) -> bool:
-    return table.experts.ndim == 3 or table.experts.dtype.kind == "i"
+    return (table.experts.ndim == 3 and table.levels is None) or table.experts.dtype.kind == "i"
 
 
 def counts_mistakes(table: Table) -> bool:

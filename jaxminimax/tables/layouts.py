@@ -1,27 +1,51 @@
-"""Layouts that other tools write: a file per model, and the sample logs of lm-evaluation-harness."""
+"""Layouts that other tools write: a file per model, hubverse folders, Nixtla frames and lm-evaluation-harness logs."""
 
 import json
 import os
 import re
 from dataclasses import replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from typing import cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from jaxminimax.tables import cells, ids, reshape
-from jaxminimax.tables.sheet import Flags, Sheet, TableError, check_size, counted, listed
+from jaxminimax.tables import cells, ids, panels, quantiles, reshape
+from jaxminimax.tables.sheet import (
+    OBSERVED,
+    OUTCOME_NAMES,
+    Flags,
+    Sheet,
+    TableError,
+    check_size,
+    counted,
+    is_unnamed,
+    listed,
+)
 from jaxminimax.tables.sources import Source, load, paths
 
 LOG_FIELDS = {"doc_id", "target", "filtered_resps"}
+HUB_COLUMNS, NIXTLA_COLUMNS = {"output_type", "output_type_id", "value"}, {"unique_id", "ds"}
+HUB_SUFFIXES = (".csv", ".csv.gz", ".parquet", ".arrow")
 
 
 def table_sources(source: Source) -> list[Source]:
-    """List the sources in `source`. A list is one array, unless it holds paths."""
-    if isinstance(source, list | tuple) and source and all(isinstance(item, str | os.PathLike) for item in source):
-        return list(source)
-    return [source]
+    """List the sources in `source`, with a hub's files for its folder. A list is one array, unless it holds tables."""
+    kinds = str | os.PathLike | pd.DataFrame
+    is_list = isinstance(source, list | tuple) and source and all(isinstance(item, kinds) for item in source)
+    found: list[Source] = []
+    for item in cast(list, source) if is_list else [source]:
+        if not isinstance(item, str | os.PathLike) or not (folder := Path(item).expanduser()).is_dir():
+            found.append(item)
+            continue
+        folder = folder / "model-output" if (folder / "model-output").is_dir() else folder
+        inside = sorted(folder.glob("[!.]*/[!.]*")) or sorted(folder.glob("[!.]*"))
+        if not (files := [str(path) for path in inside if path.name.lower().endswith(HUB_SUFFIXES)]):
+            raise TableError(f"cannot open {item}: give a file, or a hub's folder that has a folder for each model.")
+        found += files
+    return found
 
 
 def load_wide(sources: list[Source], flags: Flags) -> Sheet:
@@ -30,13 +54,104 @@ def load_wide(sources: list[Source], flags: Flags) -> Sheet:
         raise TableError("several tables need a row per round each: leave out --transpose and --long, or give one.")
     ignore = flags.ignore if len(sources) == 1 else None
     sheets = [load(source, transpose=flags.transpose, ignore=ignore) for source in sources]
-    if flags.is_long:
-        sheets = [reshape.widened(sheets[0], flags.long_columns, flags.outcome)]
-    elif not flags.release:
+    if not flags.release and not flags.is_long:
+        if any(HUB_COLUMNS.issubset(map(_hub_name, sheet.names)) for sheet in sheets):
+            return ids.keyed(_from_hub(sheets, paths(*sources), flags), flags.id)
+        if len(sheets) > 1 and all(NIXTLA_COLUMNS.issubset(sheet.names) for sheet in sheets):
+            sheets = _with_future(sheets, flags)
         sheets = [_from_log(sheet) if LOG_FIELDS.issubset(sheet.names) else sheet for sheet in sheets]
         _check_no_units(sheets[0], flags)
-    sheets = [ids.keyed(sheet, flags.id) for sheet in sheets]
-    return sheets[0] if len(sheets) == 1 else _join_models(sheets, _model_names(paths(*sources)), flags)
+    if len(sheets) > 1:
+        if len(names := paths(*sources)) < len(sheets):
+            raise TableError("data frames have no names to give their models: join them into one, or pass files.")
+        return _join_models([ids.keyed(sheet, flags.id) for sheet in sheets], _model_names(names), flags)
+    sheet = quantiles.with_levels(sheets[0], quantiles.find_levels(sheets[0], flags), flags)
+    return ids.keyed(reshape.widened(sheet, flags.long_columns, flags.outcome) if flags.is_long else sheet, flags.id)
+
+
+def _stacked(sheets: list[Sheet]) -> Sheet:
+    """Put the rows of each sheet below those of the last. A column that one lacks is blank there."""
+    if len(sheets) == 1:
+        return sheets[0]
+    starts = np.cumsum([0, *(len(sheet.frame) for sheet in sheets)])
+    check_size("the table that the files make together", starts[-1] * len(sheets[0].names))
+    parts = [pa.table({name: cells.as_strings(column) for name, column in sheet.frame.items()}) for sheet in sheets]
+    whole = pa.concat_tables(parts, promote_options="default")
+
+    def place(row: int, name: str) -> str:
+        k = int(np.searchsorted(starts, row, side="right")) - 1
+        return f"{sheets[k].label}, {sheets[k].place(row - starts[k], name)}"
+
+    notes = [note for sheet in sheets for note in sheet.notes]
+    return Sheet("the table", cells.side_by_side(whole.columns, whole.column_names), place, notes)
+
+
+def _hub_name(name: str) -> str:
+    return name if is_unnamed(name) else name.lower().replace(" ", "_")
+
+
+def _from_hub(sheets: list[Sheet], files: tuple[str, ...], flags: Flags) -> Sheet:
+    """Give each model of a forecast hub a column. The other columns say what was forecast."""
+    if flags.loss is not None and not flags.is_real:
+        raise TableError(f"a hub's forecasts are numbers, but --loss {flags.loss} is for classes: leave it out.")
+    models = [PurePath(name).parent.name.removeprefix("model_id=") for name in files]
+    if len(set(models)) == 1:  # the files of one folder are named by their date and their model
+        models = [re.sub(r"(?i)^\d{4}-\d\d-\d\d-|(\.csv|\.parquet|\.gz)+$", "", PurePath(name).name) for name in files]
+    for sheet, model in zip(sheets, models if len(models) == len(sheets) else ["model"] * len(sheets), strict=True):
+        sheet.frame.columns = list(map(_hub_name, sheet.names))
+        if lacking := sorted(HUB_COLUMNS.difference(sheet.names)):
+            raise TableError(f"{sheet.label} lacks {listed(lacking)}, which a hub's files have: mend it, or move it.")
+        if "model_id" not in sheet.names:
+            sheet.frame["model_id"] = cells.series(pa.repeat(model, len(sheet.frame)))
+    sheet = _stacked(sheets)
+
+    # Of the kinds of forecast that suit the loss, take the one that most models give.
+    kinds = cells.spoken(sheet.frame["output_type"])
+    suited = {"square": ["mean", "median"], "absolute": ["median", "mean"]}.get(flags.loss or "", [])
+    masks = {kind: kinds.lookup({kind: True}, False) for kind in (*suited[:1], "quantile", *suited[1:])}
+    kind = max(masks, key=lambda kind: sheet.frame["model_id"][masks[kind]].nunique() if suited else 0)
+    if not masks[kind].any():
+        mend = "pass --loss square or absolute for means or medians"
+        raise TableError(f"{sheet.label} has no quantiles, but only {listed(sorted(set(kinds.words)))}: {mend}.")
+    kept, notes = masks[kind], []
+    if others := sorted(set(kinds.words) - {kind}):
+        notes.append(f"Left out the rows whose output_type is {listed(others)}.")
+    for name in filter(None, map(sheet.find, ("target_end_date", "target_date"))):
+        if (undated := kept & cells.spoken(sheet.frame[name]).lookup({"": True}, False)).any():
+            notes.append(f"Left out {counted(int(undated.sum()), 'row')} with no {name!r}.")
+            kept = kept & ~undated
+    sheet = sheet if kept.all() else sheet.rows(np.flatnonzero(kept))
+
+    rest = [name for name in sheet.names if name not in {*HUB_COLUMNS, "model_id"} and not is_unnamed(name)]
+    truth = [name for name in rest if name == sheet.find(flags.outcome or "") or name in OUTCOME_NAMES + OBSERVED]
+    keys = [name for name in rest if name == "target" or name not in {*truth, *sheet.select(flags.ignore, "--ignore")}]
+    alike = {name: ids.alike(sheet.frame[name]) for name in keys}  # one team writes 01, and another 1
+    shown = [*rest, "model_id", "value", *["output_type_id"] * (kind == "quantile")]
+    sheet = replace(sheet, frame=sheet.frame[shown].assign(**alike), notes=[*sheet.notes, *notes])
+    sheet = quantiles.with_levels(sheet, "output_type_id" if kind == "quantile" else None, flags)
+    wide = reshape.widened(sheet, ["+".join(keys), "model_id", "value"], flags.outcome)
+    wide.notes[len(sheet.notes)] = f"Read a forecast hub, with a forecast for each {listed(keys)}."
+    return replace(wide, frame=wide.frame.drop(columns=wide.key or []), key=None)
+
+
+def _with_future(sheets: list[Sheet], flags: Flags) -> list[Sheet]:
+    """Stack Nixtla's future rows below its past ones. They are issued on the last date of their series' past."""
+    past = [sheet for sheet in sheets if sheet.find(flags.outcome or "y")]
+    future = [sheet for sheet in sheets if not sheet.find(flags.outcome or "y")]
+    if not past or not future or flags.id:
+        return sheets
+    for part in future:
+        if unknown := [name for name in part.names if not past[0].find(name) and not ids.named_as_id(name)]:
+            raise TableError(f"{part.label} has {listed(unknown)}, which {past[0].label} lacks: delete or add that.")
+    sheet = _stacked([*past, *future])
+    sheet.notes.append(f"Took the rows of {listed([part.label for part in future])} for forecasts of the future.")
+    if "cutoff" in sheet.names:
+        is_past = np.arange(len(sheet.frame)) < sum(len(part.frame) for part in past)
+        dates, series = pd.Series(panels.read_dates(sheet, "ds"))[is_past], sheet.groups(["unique_id"])
+        last = dates.groupby(series[is_past]).idxmax().reindex(series, fill_value=int(dates.argmax())).to_numpy()
+        blank = pc.and_(pc.equal(sheet.text("cutoff"), ""), ~is_past)
+        sheet.frame["cutoff"] = cells.series(pc.if_else(blank, sheet.text("ds").take(last), sheet.text("cutoff")))
+    return [sheet]
 
 
 def _check_no_units(sheet: Sheet, flags: Flags) -> None:

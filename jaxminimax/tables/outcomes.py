@@ -10,10 +10,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from jaxminimax.tables import cells, ids
+from jaxminimax.tables import cells, ids, panels
 from jaxminimax.tables.cells import TRUTH
 from jaxminimax.tables.formats import has_index
-from jaxminimax.tables.sheet import OUTCOME_NAMES, Flags, Sheet, TableError, is_unnamed, listed
+from jaxminimax.tables.sheet import OBSERVED, OUTCOME_NAMES, Flags, Sheet, TableError, is_unnamed, listed
 from jaxminimax.tables.sources import Source, load, paths
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".xlsx", ".parquet", ".npy", ".npz", ".jsonl")
@@ -156,23 +156,28 @@ def several(outcomes: Source | None) -> list[Source]:
     return [] if outcomes is None else [outcomes]
 
 
-def gather(files: list[Source], sheet: Sheet, sources: list[Source], flags: Flags, ignored: set[str]) -> Outcomes:
+def gather(files: list[Source], sheet: Sheet, roles: panels.Roles, sources: list[Source], flags: Flags) -> Outcomes:
     """Find the table's own outcomes, and join those of other sources to its rounds."""
     if paths(*files, *sources).count("-") > 1:
         raise TableError("standard input cannot be both the table and --outcomes: give a file for one of them.")
     others, given = [_load(files[0], source) for source in sources], flags.outcome
+    ignored = {*sheet.select(flags.ignore, "--ignore"), *sheet.keys}
     name = sheet.find_outcome(given, ignored)
     if given is not None and not any(other.find(given) for other in others):
         name = (others[0] if others and not name else sheet).need(given, "--outcome")
     columns, notes = [], []
     for other in others:
         other = ids.with_foreign_key(sheet, other)
-        second = other.find_outcome(given, ignored) or other.find_outcome(None, ignored) or _only_column(other)
+        keys = {*ignored, *filter(None, map(other.find, sheet.keys))}
+        second = (given and other.find(given)) or other.find("oracle_value") or other.find_outcome(None, keys)
+        second = second or _only_column(other, roles)
         if name is None and given is None and not second.isdigit() and sheet.find(second) not in ignored:
             name = sheet.find(second)
-        other, rounds, how = ids.join(sheet, other, second)
+        other, rounds, how = panels.join(sheet, roles, other, second) or ids.join(sheet, other, second)
         columns.append(Column(other, second, rounds))
         notes += [*other.notes, f"Took outcomes from column {second!r} of {other.label}, {how}."]
+    if name is None and given is None and sheet.keys:
+        name = next((found for found in map(sheet.find, OBSERVED) if found in sheet.aside - ignored), None)
     if name:
         columns, notes = [Column(sheet, name), *columns], [f"The outcome is column {name!r}.", *notes]
     if columns or flags.unlabelled:
@@ -197,9 +202,12 @@ def _load(table: Source, outcomes: Source) -> Sheet:
     return load(outcomes, role="outcomes")
 
 
-def _only_column(other: Sheet) -> str:
-    """Find the one column of a file of outcomes that holds no ids."""
-    rest = [name for name in other.names if not ids.named_as_id(name) and name not in {*other.aside, other.key}]
+def _only_column(other: Sheet, roles: panels.Roles) -> str:
+    """Find the column of a file of outcomes that is named as hubs name it, or the only one that holds no ids."""
+    if found := next(filter(None, map(other.find, OBSERVED)), None):
+        return found
+    keys = {*other.aside, other.key, *roles.keys}
+    rest = [name for name in other.names if not ids.named_as_id(name) and name not in keys]
     if not rest[1:] and (rest or is_unnamed(other.names[-1])):
         return (rest or other.names)[-1]
     raise TableError(f"{other.label} has no outcome column: choose among {listed(other.names)} with --outcome COLUMN.")

@@ -166,9 +166,9 @@ def _votes(
     classes = {word: int(is_positive(word, positive)) for name in sure for word in used[name]}
     for name in sure:
         # A class that is no outcome is one more of the rest, but "?", -1 and "spam." are unlikely to be classes.
-        bare = {word: word.strip(WRAPPING) for word in used[name] - known}
-        strange = [word for word, plain in bare.items() if not plain[:1].isalnum() or plain in known]
-        if strange := strange or (list(bare) if bare and not mostly_known(name) else []):
+        new = {word: word.strip(WRAPPING) for word in used[name] - known}
+        strange = [word for word, plain in new.items() if not plain[:1].isalnum() or plain in known]
+        if strange := strange or (list(new) if new and not mostly_known(name) else []):
             problem = f"is no class of the outcome: mend it, or pass --missing-value or --ignore {name!r}"
             raise sheet.error(columns[name].lookup(dict.fromkeys(strange, True), False), name, problem)
     return {name: columns[name].lookup(classes, np.nan, np.float32) for name in sure}, classes

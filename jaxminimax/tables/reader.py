@@ -1,11 +1,12 @@
 """The plain reader: from sources to a `Table`, by way of a sheet with a row per round. It knows nothing of stamps."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jaxminimax.tables import cells, classes, ids, layouts, predictions, probabilities, reshape
+from jaxminimax.tables import cells, classes, ids, layouts, panels, predictions, probabilities, quantiles, reshape
 from jaxminimax.tables.outcomes import Outcomes, gather, several
 from jaxminimax.tables.predictions import Reading
 from jaxminimax.tables.sheet import OUTCOME_NAMES, Flags, Sheet, TableError, counted, listed
@@ -13,6 +14,7 @@ from jaxminimax.tables.sources import Source, load, paths
 from jaxminimax.tables.table import Ratings, Table
 
 ENOUGH = 8  # rounds. On fewer, a true expert is often perfect.
+BAND = r"(?i).+[-_ ](lo|hi)[-_ ][\d.]+"  # an end of an interval, as Nixtla names it
 RATING_NAMES = {
     "user": ("user", "customer reviewer rater member"),
     "item": ("item", "movie film product book song track", "title"),
@@ -24,26 +26,37 @@ def read_plain(source: Source, *, outcomes: Source | None = None, **keywords: An
     """Read a table as `read` does, but take no file for a plan or a labels file. The keywords are those of `Flags`."""
     flags, files, others = Flags(**keywords), layouts.table_sources(source), several(outcomes)
     sheet = layouts.load_wide(files, flags)
-    flags = replace(flags, loss=flags.loss or "zero-one") if sheet.labels else flags
+    flags = replace(flags, loss=flags.loss or ("pinball" if sheet.level else "zero-one" if sheet.labels else None))
+    if flags.loss == "pinball" and flags.level is None and sheet.level is None:
+        raise TableError("--loss pinball needs the quantile that the experts predict: pass --level, such as 0.9.")
     chosen, ignored = sheet.select(flags.experts, "--experts"), sheet.select(flags.ignore, "--ignore")
     if not chosen:
         reshape.check_not_long(sheet, flags)
 
-    truth = gather(files, sheet, others, flags, ignored)
+    roles = panels.Roles() if flags.release else panels.find_roles(sheet, flags, chosen - ignored)
+    truth = gather(files, sheet, roles, others, flags)
     own = [truth.own.name] if truth.own else []
-    left_out = _set_aside(sheet, own, chosen, ignored)
+    left_out = _set_aside(sheet, roles, own, chosen, ignored)
     excluded = {*own, *(name for names in left_out.values() for name in names)}
     found = _interpret(sheet, [name for name in sheet.names if name not in excluded], truth, flags)
     for reason, group in found.left_out.items():
         left_out.setdefault(reason, []).extend(group)
-    if len(found.columns) == 1 and not chosen and not flags.is_long:
+    if len(found.columns) == 1 and not (
+        chosen or sheet.keys or sheet.level or roles.issued or flags.series or flags.id
+    ):
         reshape.check_no_pairs(sheet, left_out.get("ids or dates", []) + left_out.get("text", []))
+    levels, level_column = None, sheet.level
+    if sheet.level:
+        rest = [name for name in left_out.get("ids or dates", []) if not ids.is_key(sheet.text(name))]
+        keys = [name for name in roles.keys or rest if name != sheet.level]
+        sheet, found, levels = quantiles.fold_levels(sheet, keys, found)
 
     used = {*own, *(name for group in found.columns.values() for name in group)}
     key, details = ids.ids_and_details(sheet, used, left_out.get("no predictions", []))
     notes = [*sheet.notes, *truth.notes, *found.notes]
     # A chance can stand in for a missing one, but no number can.
-    if flags.is_real and flags.missing != "error" and 0 < (idle := np.isnan(found.experts).all(axis=0)).mean() < 1:
+    idle = np.isnan(found.experts).all(axis=(0, 2) if levels else 0) if flags.is_real else np.zeros(1, bool)
+    if flags.missing != "error" and 0 < idle.mean() < 1:
         kept, which = np.flatnonzero(~idle), f"{key.name} {listed(cells.text(key[idle]).to_pylist(), 4)}"
         notes.append(f"Left out {counted(int(idle.sum()), 'row')} that no expert predicts: {which}.")
         found = replace(found, experts=found.experts[:, kept], outcomes=found.outcomes[kept])
@@ -67,12 +80,20 @@ def read_plain(source: Source, *, outcomes: Source | None = None, **keywords: An
         level=None if flags.level is None else float(flags.level),
         class_names=found.class_names,
         gaps=gaps,
+        levels=levels,
+        level_column=level_column,
+        _roles=roles,
     )
 
 
-def _set_aside(sheet: Sheet, own: list[str], chosen: set[str], ignored: set[str]) -> dict[str, list[str]]:
+def _set_aside(
+    sheet: Sheet, roles: panels.Roles, own: list[str], chosen: set[str], ignored: set[str]
+) -> dict[str, list[str]]:
     """List the columns that the flags, the layout or their names rule out, by the reason."""
     left_out: dict[str, list[str]] = {}
+    keys = {sheet.key, sheet.level, *roles.keys}
+    bands = {name for name in sheet.names if roles.date and re.fullmatch(BAND, name)}
+    bands |= {f"{name}-median" for name in sheet.names if bands or "unique_id" in keys}
     for name in sheet.names:
         if name in own or (name in chosen and name not in ignored and name != sheet.key):
             continue
@@ -80,10 +101,12 @@ def _set_aside(sheet: Sheet, own: list[str], chosen: set[str], ignored: set[str]
             reason = "--ignore"
         elif chosen:
             reason = "not among --experts"
-        elif name.lower() in OUTCOME_NAMES:
+        elif name.lower() in OUTCOME_NAMES and name not in roles.keys:
             reason = "named like an outcome"
-        elif name == sheet.key or (ids.named_as_id(name) and ids.is_id(name, sheet.frame[name])):
+        elif name in keys or (ids.named_as_id(name) and ids.is_id(name, sheet.frame[name])):
             reason = "ids or dates"
+        elif name in bands:
+            reason = "a model's interval or median"
         elif name in sheet.aside:
             reason = "no expert"
         else:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxminimax.tables import cells, ids
-from jaxminimax.tables.sheet import OUTCOME_NAMES, Flags, Sheet, TableError, check_size, is_unnamed, listed
+from jaxminimax.tables.sheet import OBSERVED, OUTCOME_NAMES, Flags, Sheet, TableError, check_size, is_unnamed, listed
 
 # For each part, groups of names from the surest down. "label" is a prediction only where nothing else is.
 LONG_NAMES = {
@@ -97,6 +97,7 @@ def _number(sheet: Sheet, name: str) -> tuple[np.ndarray, list[str]]:
 def widened(sheet: Sheet, columns: str | Sequence[str] | None, outcome: str | None) -> Sheet:
     """Give each expert a column. Other columns come along if they have one value per round."""
     sheet, (round_, expert, prediction) = _long_columns(sheet, columns, outcome)
+    keys = round_.split("+") if "+" in round_ and round_ in sheet.aside else [round_]
     mend = "keep one row per pair, or name the round by several columns, as --long-columns A+B,EXPERT,PREDICTION"
     idle = cells.spoken(sheet.frame[expert]).lookup({"": True}, False)  # such a row may give only an outcome
     if idle.any():
@@ -107,6 +108,9 @@ def widened(sheet: Sheet, columns: str | Sequence[str] | None, outcome: str | No
     notes = [f"Took rounds from {round_!r}, experts from {expert!r} and predictions from {prediction!r}."]
     taken = {round_, expert, prediction, *(expert.split("+") if expert in sheet.aside else ())}
     for name in (name for name in sheet.names if name not in taken):
+        if name in keys:
+            origins[name] = origins[round_]
+            continue
         codes, words, _ = cells.spoken(sheet.frame[name])
         meaning = pd.Index([word or None for word in words]).factorize()[0].astype(np.int32)[codes]  # -1 is blank
         filled = np.flatnonzero(meaning >= 0)[::-1]  # reversed, so that the first one stays
@@ -115,7 +119,7 @@ def widened(sheet: Sheet, columns: str | Sequence[str] | None, outcome: str | No
         differs = (meaning >= 0) & (meaning != meaning[first][rounds])
         if not differs.any():
             origins[name] = first
-        elif name == sheet.find(outcome) if outcome else name.lower() in OUTCOME_NAMES:
+        elif name == sheet.find(outcome) if outcome else name.lower() in OUTCOME_NAMES + OBSERVED:
             raise sheet.error(differs, name, "differs from an earlier outcome of its round: make them agree")
         else:
             notes.append(f"Left out {name!r}, which varies within a round.")
@@ -140,29 +144,34 @@ def widened(sheet: Sheet, columns: str | Sequence[str] | None, outcome: str | No
 
     frame = pd.concat([*wide, spread], axis=1).set_axis([*carried, *expert_names], axis=1)
     key = round_ if "+" in round_ else None
-    return Sheet(sheet.label, frame, place, sheet.notes + notes, frozenset(carried), key)
+    keys = [name for name in keys if name in carried]
+    return Sheet(
+        sheet.label, frame, place, sheet.notes + notes, frozenset(carried), key, keys=(*keys,), level=sheet.level
+    )
 
 
 def _long_columns(sheet: Sheet, columns: str | Sequence[str] | None, outcome: str | None) -> tuple[Sheet, list[str]]:
     flag = "--long-columns ROUND,EXPERT,PREDICTION"
     if columns:
-        named: list[str] = []
         parts = columns.split(",") if isinstance(columns, str) else list(map(str, columns))
         numbers = [number.strip() for part in parts for number in part.split("+")]
         if all(map(str.isdecimal, numbers)) and not all(map(sheet.find, numbers)):
             sheet, parts = _by_position(sheet, parts)
-        for spelled in parts:
-            # An expert and a class join into the name that they would have in a wide table.
-            sheet, name = sheet.combined(spelled, "--long-columns", ":" if named else "/")
-            named.append(name)
-        if len(named) != 3 or len(set(named)) != 3:
-            raise TableError(f"--long-columns got {listed(named)}: give three different columns, as {flag}.")
-        return sheet, named
-    found = find_parts(sheet, LONG_NAMES)
-    for part, column in found.items():
-        if column is None or (outcome and column == sheet.find(outcome)):
+    else:
+        found = find_parts(sheet, LONG_NAMES)
+        for part in (part for part, name in found.items() if not name or (outcome and name == sheet.find(outcome))):
             raise TableError(f"{sheet.label}: cannot tell which of {listed(sheet.names)} is the {part}: pass {flag}.")
-    return sheet, [name for name in found.values() if name]
+        parts = list(map(str, found.values()))
+    if sheet.level and sheet.level not in map(sheet.find, parts[0].split("+")):
+        parts[0] += f"+{sheet.level}"
+    named: list[str] = []
+    for spelled in parts:
+        # An expert and a class join into the name that they would have in a wide table.
+        sheet, name = sheet.combined(spelled, "--long-columns", ":" if named else "/")
+        named.append(name)
+    if len(named) != 3 or len(set(named)) != 3:
+        raise TableError(f"--long-columns got {listed(named)}: give three different columns, as {flag}.")
+    return sheet, named
 
 
 def _by_position(sheet: Sheet, parts: list[str]) -> tuple[Sheet, list[str]]:

@@ -18,6 +18,7 @@ MAX_BYTES = 8 * 10**9
 # A compressed file may unpack to this many bytes, or to this many times its size.
 FREE_BYTES, MAX_RATIO = 500 * 10**6, 100
 OUTCOME_NAMES = ("outcome", "label", "gold", "obs", "y", "target", "truth")
+OBSERVED = ("oracle_value", "observation", "observed")  # the outcome, where it cannot be an expert
 CLASS_LOSSES = ("zero-one", "brier", "log")
 REAL_LOSSES = ("absolute", "square", "pinball")
 MISSING = ("half", "mean", "error")
@@ -56,6 +57,8 @@ class Sheet:
     key: str | None = None  # the column of ids, if a flag or the layout settles it
     foreign_key: str | None = None  # what --id says a file of outcomes calls that column
     labels: bool = False  # whether the layout says that the columns not set aside name classes
+    keys: tuple[str, ...] = ()  # the columns that together name a round, if the layout settles them
+    level: str | None = None  # the column of quantile levels, if a forecast has a row for each
     flaws: Mapping[str, TableError] = field(default_factory=dict)  # why a column cannot be used
 
     def __post_init__(self) -> None:
@@ -112,7 +115,7 @@ class Sheet:
         return dict(zip(self.names, cells.text(self.frame.iloc[0].astype(object)).to_pylist(), strict=True))
 
     def groups(self, names: Iterable[str]) -> np.ndarray:
-        """Number the rows from 0, so that two have the same number if they agree in these columns."""
+        """Number the rows in order of appearance, so that two have the same number if they agree in these columns."""
         numbers = np.zeros(len(self.frame), np.int64)
         for codes, distinct in (cells.factorize(self.frame[name]) for name in names):
             numbers = pd.factorize(numbers * len(distinct) + codes)[0]
@@ -127,12 +130,13 @@ class Sheet:
         if self.find(spelled) or "+" not in spelled:
             return self, self.need(spelled, flag)
         parts = [self.need(part, flag) for part in spelled.split("+")]
-        texts = list(map(self.text, parts))
+        groups = self.groups(parts)
+        firsts = self.rows(np.flatnonzero(~pd.Index(groups).duplicated()))
+        texts, name = list(map(firsts.text, parts)), "+".join(parts)
         for part, text in zip(parts, texts, strict=True):
             if (blank := np.asarray(pc.equal(text, ""))).any():
-                raise self.error(blank, part, "names nothing: fill it in, or delete the row")
-        name = "+".join(parts)
-        frame = self.frame.assign(**{name: cells.series(pc.binary_join_element_wise(*texts, separator))})
+                raise firsts.error(blank, part, "names nothing: fill it in, or delete the row")
+        frame = self.frame.assign(**{name: cells.series(pc.binary_join_element_wise(*texts, separator).take(groups))})
         return replace(self, frame=frame, aside=self.aside | {*parts, name}), name
 
     def select(self, patterns: str | Iterable[str] | None, flag: str) -> set[str]:
@@ -207,10 +211,13 @@ class Flags:
     id: str | Sequence[str] | None = None
     missing_outcome: Values = None
     live: bool = False
+    date: str | None = None
+    issued: str | None = None
+    series: Names = None
     release: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("experts", "ignore", "missing_value", "missing_outcome"):
+        for name in ("experts", "ignore", "series", "missing_value", "missing_outcome"):
             object.__setattr__(self, name, as_list(getattr(self, name)))
         if self.missing not in (None, *MISSING):
             raise TableError(f"--missing is {self.missing!r}: give one of {listed(MISSING)}.")
@@ -220,8 +227,6 @@ class Flags:
             raise TableError(f"--positive is {self.positive!r}, which marks a missing cell: give one of the classes.")
         if self.loss not in (None, *CLASS_LOSSES, *REAL_LOSSES):
             raise TableError(f"--loss is {self.loss!r}: give one of {listed(CLASS_LOSSES + REAL_LOSSES)}.")
-        if self.loss == "pinball" and self.level is None:
-            raise TableError("--loss pinball needs the quantile that the experts predict: pass --level, such as 0.9.")
         if self.level is not None and self.loss != "pinball":
             raise TableError("--level is the quantile of the pinball loss: pass --loss pinball, or leave it out.")
         if self.level is not None and not (isinstance(self.level, numbers.Real) and 0 < self.level < 1):

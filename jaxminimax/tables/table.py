@@ -1,7 +1,7 @@
-"""A table of predictions, a table of ratings, and the built-in example."""
+"""A table of predictions, and a table of ratings."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Shaped
 
-from jaxminimax.tables.sheet import TableError, counted, listed, row_numbers
+from jaxminimax.tables.panels import Panel, Roles, read_panel
+from jaxminimax.tables.sheet import TableError, counted, listed
 
 if TYPE_CHECKING:
     from jaxminimax import Game
-
-FAMILIES, FAMILY_SIZE, ROUNDS = 5, 8, 2000  # of the built-in example
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,8 +21,8 @@ class Table:
     """Experts' predictions and the outcomes, with what is needed to talk about them to a person.
 
     Attributes:
-        experts: (N, T) predictions, or (N, T, K) chances of K classes. The binary game's are in [0, 1], with the
-            missing ones filled in. Elsewhere a gap is NaN, or -1 among whole-number labels.
+        experts: (N, T) predictions, (N, T, K) chances of K classes, or (N, T, L) quantiles. The binary game's are
+            in [0, 1], with the missing ones filled in. Elsewhere a gap is NaN, or -1 among whole-number labels.
         outcomes: (T,) values of 0 or 1, indices of classes, or real numbers. A blank one is NaN.
         names: the N experts' names.
         ids: (T,) distinct ids under the id column's name, or else numbers from 1 under the name "row".
@@ -36,6 +35,8 @@ class Table:
         level: the quantile of the pinball loss.
         class_names: the name of each class, by its number.
         gaps: (N, T) mask of the predictions that were missing, filled in or not. It is None if none was.
+        levels: the L rising levels of quantile forecasts, or None.
+        level_column: the name of the column that held them.
 
     Example:
         >>> table = jm.tables.read([[0.9, 0.4, 1], [0.2, None, 0]], outcome="3", loss="brier")
@@ -57,6 +58,9 @@ class Table:
     level: float | None = None
     class_names: tuple[str, ...] = ("0", "1")
     gaps: Bool[np.ndarray, "experts rounds"] | None = None
+    levels: tuple[float, ...] | None = None
+    level_column: str | None = None
+    _roles: Roles = field(default_factory=Roles)
 
     def __post_init__(self) -> None:
         self.experts.flags.writeable = self.outcomes.flags.writeable = False
@@ -67,16 +71,46 @@ class Table:
         loss = f", {self.loss} loss" if self.loss else ""
         return f"Table({count:,} experts, {rounds:,} rounds, {known:,} outcomes{loss})"
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The columns of `details` that identify a row, such as its date, issue day, series and horizon."""
+        return tuple(name for name in self._roles.keys if name in self.details)
+
+    @cached_property
+    def panel(self) -> Panel | None:
+        """The rows' dates, issue days and series, or None without dates. Doubtful dates raise a `TableError`."""
+        return read_panel(pd.concat([self.ids, self.details[list(self.keys)]], axis=1), self._roles)
+
     @cached_property
     def game(self) -> "Game | np.ndarray":
-        """What to pass wherever `experts` is wanted: a `Game` with the table's loss, or the binary game's array."""
-        if self.loss is None:
-            return self.experts
+        """The rows as they stand, to pass for `experts`: a `Game` with the loss, or the binary game's array."""
+        return self.experts if self.loss is None else self._game()
+
+    def dated_game(self, lag: "float | str | None" = None) -> "Game":
+        """Make the game in which each row may use only the outcomes that were known when it was issued.
+
+        Args:
+            lag: how long after its date an outcome becomes known, such as "14d".
+
+        Returns:
+            A `Game` with the table's loss, dates, issue days and series.
+
+        Example:
+            >>> jm.tables.example(hub=True).dated_game().experts.shape
+            (5, 540, 7)
+        """
+        if (panel := self.panel) is None:
+            raise TableError("the table has no dates: name their column with date=, or use table.game.")
+        return self._game(dates=panel.dates, issued=panel.issued, series=panel.series, lag=lag)
+
+    def _game(self, **timing: Any) -> "Game":
         import jaxminimax as jm  # only now, as reading a table loads no JAX
 
+        if self.levels or self.loss is None:
+            return jm.Game(self.experts, loss=jm.losses.Quantiles(self.levels) if self.levels else None, **timing)
         settings: Any = {"zero-one": [len(self.class_names)], "pinball": [self.level]}.get(self.loss, ())
         kind = getattr(jm.losses, self.loss.title().replace("-", ""))
-        return jm.Game(self.experts, loss=kind(*settings))
+        return jm.Game(self.experts, loss=kind(*settings), **timing)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -148,39 +182,3 @@ class Ratings:
             notes=(f"A rating of {liked:g} or more is 1.", f"Filled in {gaps} with 1/2."),
             sources=self.sources,
         )
-
-
-def example(seed: int = 0) -> Table:
-    """Forty made-up classifiers on 2,000 rounds, right about 65% to 90% of the time.
-
-    Their errors go together, as real models' do: a hard round is hard for all, and more so within a family.
-
-    Args:
-        seed: chooses the table. A seed gives the same one in every release.
-
-    Returns:
-        A `Table` with (40, 2000) votes and all the outcomes.
-
-    Example:
-        >>> jm.tables.example()
-        Table(40 experts, 2,000 rounds, 2,000 outcomes)
-    """
-    # RandomState's stream is frozen, so that a new NumPy does not change the example.
-    random = np.random.RandomState(seed)
-    count = FAMILIES * FAMILY_SIZE
-    outcomes = random.randint(2, size=ROUNDS).astype(float)
-    skill = random.permutation(np.linspace(0.4, 1.3, count))
-    shared = random.standard_normal(ROUNDS)
-    family = np.repeat(random.standard_normal((FAMILIES, ROUNDS)), FAMILY_SIZE, axis=0)
-    own = random.standard_normal((count, ROUNDS))
-    noise = np.sqrt(0.5) * shared + 0.5 * family + 0.5 * own  # of variance 1
-    return Table(
-        experts=np.where(noise < skill[:, None], outcomes, 1 - outcomes),
-        outcomes=outcomes,
-        names=tuple(f"model_{'abcde'[k // FAMILY_SIZE]}{k % FAMILY_SIZE + 1}" for k in range(count)),
-        ids=row_numbers(ROUNDS),
-        details=pd.DataFrame(index=range(ROUNDS)),
-        outcome="outcome",
-        classes={"0": 0, "1": 1},
-        notes=(f"This is the built-in example: {count} synthetic classifiers on {ROUNDS:,} rounds.",),
-    )

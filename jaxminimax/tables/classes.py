@@ -16,6 +16,7 @@ from jaxminimax.tables.sheet import Flags, Sheet, check_size, counted, listed
 BINARY = {*TRUTH, "-1"}
 WRAPPING = ".()[]*'\"`\0 "
 FEW = 20  # whole numbers up to this may be classes even if the experts seldom agree
+MOST_CHANCES = 10**7  # beyond these, chances of 0 and 1 are kept in float16, and the game takes the labels
 
 
 def read_classes(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags, sure: bool = False) -> Reading | None:
@@ -85,7 +86,8 @@ def read_classes(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags, 
         rest = "all others" if "other" in named else "other"
         classes = {word: min(k, len(named)) for word, k in classes.items()} | {rest: len(named)}
         class_names, outcomes = (*class_names[: len(named)], rest), np.minimum(outcomes, len(named))
-    experts = matrix if flags.loss in (None, "zero-one") else one_hot(sheet, matrix, len(class_names))
+    dtype = np.float16 if matrix.size * len(class_names) > MOST_CHANCES and not flags.missing else float
+    experts = matrix if flags.loss in (None, "zero-one") else one_hot(sheet, matrix, len(class_names), dtype)
     return Reading(experts, outcomes, own, flags.loss or "zero-one", left_out, notes, classes, class_names)
 
 
@@ -203,9 +205,9 @@ def _in_order(words: Iterable[str]) -> list[str]:
     return sorted(words, key=lambda word: (0, float(word), word) if cells.is_number(word) else (1, 0, word))
 
 
-def one_hot(sheet: Sheet, labels: np.ndarray, count: int) -> np.ndarray:
+def one_hot(sheet: Sheet, labels: np.ndarray, count: int, dtype: type = float) -> np.ndarray:
     """Turn (N, T) labels into (N, T, K) chances, in which a gap is NaN."""
     check_size(f"{sheet.label}, with a chance for each of {count:,} classes,", labels.size * count)
-    chances = (labels[..., None] == np.arange(count)).astype(float)
+    chances = (labels[..., None] == np.arange(count)).astype(dtype)
     chances[labels < 0] = np.nan
     return chances

@@ -106,11 +106,16 @@ class Table:
     def _game(self, **timing: Any) -> "Game":
         import jaxminimax as jm  # only now, as reading a table loads no JAX
 
-        if self.levels or self.loss is None:
-            return jm.Game(self.experts, loss=jm.losses.Quantiles(self.levels) if self.levels else None, **timing)
+        if self.loss is None:
+            return jm.Game(self.experts, **timing)
         settings: Any = {"zero-one": [len(self.class_names)], "pinball": [self.level]}.get(self.loss, ())
         kind = getattr(jm.losses, self.loss.title().replace("-", ""))
-        return jm.Game(self.experts, loss=kind(*settings), **timing)
+        loss: Any = jm.losses.Quantiles(self.levels) if self.levels else kind(*settings)
+        if self.experts.dtype != np.float16:
+            return jm.Game(self.experts, loss, **timing)
+        labels = np.stack([row.view(np.uint16).argmax(axis=1) for row in self.experts])  # quicker as whole numbers
+        labels[np.isnan(self.experts[..., 0])] = -1
+        return jm.Game(labels, loss.on_labels(len(self.class_names)), **timing)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -137,6 +137,13 @@ def test_a_table_gives_the_game_of_its_loss(read):
     assert binary.game is binary.experts
 
 
+def test_the_game_of_many_hard_chances_takes_their_labels(read, monkeypatch):
+    monkeypatch.setattr("jaxminimax.tables.classes.MOST_CHANCES", 0)
+    table = read(PETS, loss="brier")
+    assert (table.experts.dtype, table.experts.shape, table.game.loss.classes) == (np.float16, (2, 3, 4), 4)
+    assert_array_equal(table.game.experts, read(PETS).experts)
+
+
 def test_real_outcomes_come_from_other_files_too(read):
     table = read("id,a / p,1.5 / q,20 / r,3", outcomes=("id,y / q,19.25", "id,obs / p,-1 / q,19.250"), loss="square")
     assert_array_equal(table.outcomes, [-1, 19.25, NAN])

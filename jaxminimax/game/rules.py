@@ -11,7 +11,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxminimax.losses.categorical import ZeroOne, are_labels
 from jaxtyping import Array, Bool, Int
 
 from jaxminimax import _checks as checks
@@ -21,7 +20,7 @@ from jaxminimax.classes.oracle import Oracle, check_oracle
 from jaxminimax.game.timing import Delay, Timing, dated, timing_of
 from jaxminimax.kernels import Flag, Index, Rounds
 from jaxminimax.kernels.blocks import rows_of, scan_game
-from jaxminimax.losses.categorical import Binary
+from jaxminimax.losses.categorical import Binary, ZeroOne, are_labels
 from jaxminimax.losses.loss import Loss
 
 # A bare (N, T) array of chances of a 1, a class given by an oracle, or a `Game`.

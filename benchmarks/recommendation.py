@@ -3,6 +3,7 @@
 import argparse
 
 import jax
+import pandas as pd
 
 import jaxminimax as jm
 
@@ -14,9 +15,15 @@ def main() -> None:
     parser.add_argument("--costs", type=float, nargs="+", default=[0.0, 0.1, 0.3])
     parser.add_argument("--neighbours", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--orders", type=int, help="play only the one game of all ratings, in so many orders")
     given = parser.parse_args()
 
     ratings = jm.tables.read_ratings(given.ratings or jm.experiments.example_ratings())
+    if given.orders:
+        keys, options = map(jax.random.key, range(given.orders)), {"liked": given.liked, "costs": 0, "users": 1}
+        games = pd.concat(jm.experiments.compare_recommenders(ratings, key=key, **options).together for key in keys)
+        print(games.groupby("method", sort=False)[["mistakes", "regret", "bound"]].agg(["mean", "sem"]).round(1))
+        return
     found = jm.experiments.compare_recommenders(
         ratings, key=jax.random.key(given.seed), liked=given.liked, costs=given.costs, neighbours=given.neighbours
     )

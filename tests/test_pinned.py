@@ -81,7 +81,6 @@ CASES = {
     "late guarded": lambda: played(guarded(), delay=1),
     "late guarded mixture, pinball": lambda: played(guarded(advisers.Mixture()), "pinball", delay=1, gaps=True),
     "thresholds": lambda: played(guarded(), experts=classes.Thresholds(POINTS[:, 0])),
-    "linear": lambda: played(jm.Minimax(16), experts=classes.Linear(POINTS / 2, radius=0.5)),
     "switching": lambda: played(jm.Minimax(16), experts=classes.Switching(games.table("binary", ROUNDS), 2)),
     "budget, stumps": lambda: played(jm.LabelEfficient(budget=8), experts=classes.Stumps(POINTS)),
     "late hedge, square": lambda: played(baselines.Hedge(), "square", delay=2),

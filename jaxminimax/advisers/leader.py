@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxminimax._pytrees import Result, built_in, settings
 from jaxminimax.advisers.protocol import Advice, Adviser, Label, as_decision
-from jaxminimax.classes.oracle import Draws, Oracle
+from jaxminimax.classes.oracle import Oracle, no_playout
 from jaxminimax.engine.protocol import Decision, Row, Weights, map_rows, or_ones
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import PerRound
@@ -125,16 +125,12 @@ class BestMember(Adviser):
 
     experts: Oracle
 
-    @property
-    def _future(self) -> Draws:
-        return Draws(lambda rounds: jnp.zeros((len(rounds), 1), self.experts._dtype), 1)
-
     def start(self, game: Game) -> Any:
-        return self.experts._open(self._future)
+        return self.experts._open(no_playout(self.experts._dtype))
 
     def _probe(self, state: Any, row: Row) -> tuple[Any, Array]:
         jumps = jnp.array([_NUDGE, -_NUDGE], self.experts._dtype)
-        return self.experts._probe(state, row.index, jnp.zeros_like(jumps[:1]), jumps, self._future)
+        return self.experts._probe(state, row.index, jnp.zeros_like(jumps[:1]), jumps, no_playout(self.experts._dtype))
 
     def predict(self, state: Any, row: Row) -> Array:
         up, down = self._probe(state, row)[1][:, 0]
@@ -145,5 +141,5 @@ class BestMember(Adviser):
 
     def sweep(self, state: Any, rows: Row, outcomes: PerRound, weights: Weights = None) -> tuple[Any, Decision]:
         nudges, signed = jnp.full_like(outcomes, _NUDGE), or_ones(weights, outcomes) * (2 * outcomes - 1)
-        state, rises = self.experts._sweep(state, rows.index, nudges, signed, self._future)
+        state, rises = self.experts._sweep(state, rows.index, nudges, signed, no_playout(self.experts._dtype))
         return state, Decision(class_prediction(rises, 1 / _NUDGE, rows.predictions)[0])

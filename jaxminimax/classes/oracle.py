@@ -4,6 +4,7 @@ A `walk` holds a vector of weights for each playout: the past's, and then the pl
 faster way to follow h as those change, a round at a time, overrides `_open`, `_probe` and `_settle`.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +26,17 @@ Heights = Float[Array, "jumps playouts"]
 WALK_LIMIT = 2**30
 _BATCH_CELLS = 2**24
 _SHORTCUTS = frozenset(
-    {"binary", "_built_in", "_stays_inside", "_listed", "_members", "_columns", "_centres", "_worst_regret"}
+    {
+        "binary",
+        "_built_in",
+        "_stays_inside",
+        "_listed",
+        "_members",
+        "_columns",
+        "_centres",
+        "_worst_regret",
+        "_best_inside",
+    }
     | {"_batch_size", "_bests", "_open", "_probe", "_settle", "_sweep"}
 )
 
@@ -36,6 +47,11 @@ class Draws:
 
     at: Callable[[Rounds], Float[Array, "block playouts"]]
     count: int
+
+
+def no_playout(dtype: Any) -> Draws:
+    """Return one vector of zeros, whose walk holds the past alone."""
+    return Draws(lambda rounds: jnp.zeros((len(rounds), 1), dtype), 1)
 
 
 class Oracle(Settings):
@@ -63,6 +79,8 @@ class Oracle(Settings):
     _built_in = False
     # Whether no member can leave [0, 1], whatever the class's arrays hold.
     _stays_inside = False
+    # A method that finds h of the members inside [0, 1], if the class has one.
+    _best_inside: Any = None
     # How many playouts a game shares by default, and how many estimate the quantities of one position.
     _game_playouts = 256
     _position_playouts = 4096
@@ -264,9 +282,12 @@ def class_regret(experts: Oracle, predictions: PerRound, outcomes: PerRound, see
     # leaving out the rounds that cost the player little gives another bound, without that gain.
     floors = jnp.array([-jnp.inf] if experts._stays_inside else [-jnp.inf, 0, 0.01, 1], signs.dtype)
     counted = ~observed[None] | (halfway[None] + 0.5 > floors[:, None])
-    own = jnp.where(counted, halfway[None], halfway[None] + 0.5).sum(axis=1)
-    bounds = own + experts._each_best(jnp.where(counted, slopes[None], 0))
-    return jnp.where(checks.in_unit_interval(jnp.stack([lowest, highest])), bounds[0], bounds.min())
+    guesses, leaves = jnp.where(counted, slopes[None], 0), ~checks.in_unit_interval(jnp.stack([lowest, highest]))
+    if experts._best_inside is not None:
+        inside = functools.partial(experts._best_inside, guesses=guesses)
+        return halfway.sum() + tracing.cond(any_in_batch(leaves), inside, experts.best, slopes)
+    bounds = jnp.where(counted, halfway[None], halfway[None] + 0.5).sum(axis=1) + experts._each_best(guesses)
+    return jnp.where(leaves, bounds.min(), bounds[0])
 
 
 def check_hidden(experts: Oracle, observed: Array, *, scored: bool = False) -> Flag:

@@ -15,10 +15,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._pytrees import Result
-from jaxminimax.advisers.protocol import Advice, Adviser, Label, advise
+from jaxminimax.advisers.protocol import Advice, Adviser, Label
 from jaxminimax.classes.norm_balls import TraceNorm
-from jaxminimax.classes.oracle import class_regret
-from jaxminimax.engine.play import play
+from jaxminimax.engine.play import play, regret_bound
 from jaxminimax.engine.protocol import Row
 from jaxminimax.forecasters.guarded import DEFAULT_SHARE, Guarded
 from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
@@ -28,11 +27,14 @@ from jaxminimax.kernels import coins
 from jaxminimax.studies.generated import distinct
 from jaxminimax.tables import Ratings, read_ratings
 from jaxminimax.values.position import absolute_loss
-from jaxminimax.values.values import game_value
 
 NEW_USER_METHODS = ("item popularity", "nearest neighbours", "label-efficient", "guarded", "guarded neighbours")
 JOINT_METHODS = ("online item popularity", "biases", "trace norm", "guarded biases")
 _TASTES = 4
+# The one game takes so many users and items, and the plain forecaster plays it up to this ratings × (users + items)³.
+_JOINT_SIDE, _PLAIN_WORK = 200, 10**10
+# The variance of a user's or an item's bias, and of the overall one, over that of a rating's noise.
+_BIAS_VARIANCE, _OVERALL_VARIANCE = 0.25, 100.0
 # Opinions are 1 for a like, 0 for a dislike, and 1/2 where there is no rating.
 Opinions = Float[Array, "users items"]
 
@@ -48,8 +50,8 @@ class Comparison:
         games: a row per `user`, `cost` and `method`, with the count of `items` and those four measures.
         liked: the least rating that counted as a like.
         together: the one game of all users' ratings, or None if it was left out. It has a row per `method`, with the
-            count of `ratings`, the `radius`, the `mistakes`, their `share` of online item popularity's, an upper bound
-            on the `regret` to the matrices inside [0, 1], and the `bound` that exact playouts would keep.
+            count of `ratings`, the `radius`, the `mistakes`, their `share` of online item popularity's, the `regret` to
+            the matrices inside [0, 1], and its `bound`.
 
     Example:
         >>> import pandas as pd
@@ -98,7 +100,7 @@ def compare_recommenders(
         neighbours: how many raters of an item vote, for nearest neighbours.
         users: the most new users to try. Beyond that they are sampled.
         items: the most items for each.
-        together: the most ratings in the one game, whose time grows with their square. 0 leaves it out.
+        together: the most ratings in the one game, among the 200 users and items with the most. 0 leaves it out.
         radius: the trace norm in that game, by default √(users · items) / 4.
 
     Returns:
@@ -134,9 +136,12 @@ def compare_recommenders(
             frames.append(pd.DataFrame(about | scores))
     games = pd.concat(frames, ignore_index=True).astype({"mistakes": float, "regret": float})
     games["total"] = games["mistakes"] + games["cost"] * games["questions"]
-    own = coins.stream(key, "together")
-    rows, columns = _generator(own).permutation(np.argwhere(rated))[:together].T
-    played = joint_game(rows, columns, ratings.ratings[rows, columns] >= liked, radius, own) if together else None
+    busy = [rated.sum(axis).argsort(kind="stable")[::-1].argsort() < _JOINT_SIDE for axis in (1, 0)]
+    cells = _generator(coins.stream(key, "together")).permutation(np.argwhere(rated & np.outer(*busy)))[:together]
+    # The cut lies halfway between the highest dislike and the lowest like.
+    values = ratings.ratings[rated]
+    margins = ratings.ratings[*cells.T] - (values[values < liked].max() + values[values >= liked].min()) / 2
+    played = joint_game(cells[:, 0], cells[:, 1], margins, radius) if len(cells) else None
     return Comparison(_summarise(games), games, liked, played)
 
 
@@ -284,36 +289,35 @@ def online_popularity(items: Int[np.ndarray, " rounds"], likes: Bool[np.ndarray,
     return (1 + np.sign((votes.groupby(items).cumsum() - votes).to_numpy())) / 2
 
 
+def online_biases(experts: TraceNorm, margins: Float[np.ndarray, " rounds"]) -> np.ndarray:
+    """Predict the likelier opinion, from a Kalman filter of the biases in the earlier ratings less their cut."""
+    means, expected = np.zeros(1 + sum(experts._shape)), np.empty(len(margins))
+    covariance = np.diag([_OVERALL_VARIANCE] + [_BIAS_VARIANCE] * sum(experts._shape))
+    for index, (user, item) in enumerate(zip(experts.rows.tolist(), experts.columns.tolist(), strict=True)):
+        own = [0, 1 + user, 1 + experts._shape[0] + item]
+        expected[index], shared = means[own].sum(), covariance[own].sum(axis=0)
+        gains = shared / (1 + shared[own].sum())
+        means += gains * (margins[index] - expected[index])
+        covariance -= np.outer(gains, shared)
+    # Ratings are skewed, and it is their median that must pass the cut.
+    skew = pd.Series(margins - expected).expanding().median().shift(fill_value=0).to_numpy()
+    return (1 + np.sign(expected + skew)) / 2
+
+
 def joint_game(
-    users: Int[np.ndarray, " rounds"],
-    items: Int[np.ndarray, " rounds"],
-    likes: Bool[np.ndarray, " rounds"],
-    radius: float | None,
-    key: PRNGKeyArray,
+    users: Int[np.ndarray, " rounds"], items: Int[np.ndarray, " rounds"], margins: np.ndarray, radius: float | None
 ) -> pd.DataFrame:
-    """Play the ratings in this order as one game, and return a row for each method."""
+    """Play the ratings in this order as one game, and return a row for each method. A like has a margin above 0."""
     if radius is None:
         radius = math.sqrt(len(np.unique(users)) * len(np.unique(items))) / 4
-    popular = online_popularity(items, likes).astype(np.float32)
-    mistakes, regrets, value = jax.device_get(
-        _play_joint(TraceNorm(users, items, radius), likes.astype(np.float32), popular, key)
-    )
-    found = {"method": JOINT_METHODS, "ratings": len(likes), "radius": radius, "mistakes": mistakes.astype(float)}
-    bounds = [np.nan, np.nan, float(value), (1 + DEFAULT_SHARE) * float(value)]
-    return pd.DataFrame(found | {"share": mistakes / mistakes[0], "regret": regrets.astype(float), "bound": bounds})
-
-
-@jax.jit
-def _play_joint(
-    experts: TraceNorm, outcomes: Array, popular: Array, key: PRNGKeyArray
-) -> tuple[Float[Array, " methods"], Float[Array, " methods"], Float[Array, ""]]:
-    value = game_value(experts, key=jax.random.fold_in(key, 1)).mean
-
-    def guarded(slack: Array) -> Array:
-        return play(Guarded(Minimax(), slack, Biases()), experts, outcomes, key=key).predictions
-
-    # With no slack the guard is the plain forecaster, so the two share one pass over the singular values.
-    insured = jax.vmap(guarded)(jnp.array([0, DEFAULT_SHARE], value.dtype) * value)
-    predictions = jnp.stack([popular, advise(Biases(), experts, outcomes).predictions, *insured])
-    regrets = jax.lax.map(lambda own: class_regret(experts, own, outcomes), predictions)
-    return jnp.abs(predictions - outcomes[None]).sum(axis=1), regrets, value
+    experts, likes = TraceNorm(users, items, radius), margins > 0
+    biases, is_quick = online_biases(experts, margins), len(likes) * sum(experts._shape) ** 3 <= _PLAIN_WORK
+    plain = play(Minimax(), experts, likes).predictions if is_quick else np.nan * biases
+    guarded = play(Guarded(Minimax(), advice=biases), experts, likes)
+    predictions = np.array([online_popularity(items, likes), biases, plain, guarded.predictions])
+    mistakes = np.abs(predictions - likes).sum(axis=1)
+    # The best rival is the same for all.
+    regrets = mistakes - mistakes[-1] + float(guarded.regret)
+    bounds = float(regret_bound(Minimax(), experts).mean) * np.array([np.nan, np.nan, 1, 1 + DEFAULT_SHARE])
+    found = {"method": JOINT_METHODS, "ratings": len(likes), "radius": radius, "mistakes": mistakes}
+    return pd.DataFrame(found | {"share": mistakes / mistakes[0], "regret": regrets, "bound": bounds})

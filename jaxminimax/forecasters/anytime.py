@@ -190,6 +190,8 @@ class StreamRules(Settings):
         table = np.random.default_rng(rounds).random((self.shape[0], rounds, *self.shape[1:]))
         if table.ndim == 3:
             table /= table.sum(axis=2, keepdims=True)
+        if not self.loss.tight:  # a user's loss is tried on real rows only
+            return Game(table, delay=delay)._replace(loss=self.loss.for_table(table))
         return Game(table.round() if isinstance(self.loss, ZeroOne) and table.ndim == 2 else table, self.loss, delay)
 
     def check_advice(self) -> None:

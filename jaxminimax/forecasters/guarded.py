@@ -1,7 +1,8 @@
 """The guard: follow good advice on easy data, and keep another forecaster's bound on hard data."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from jaxminimax._pytrees import NONNEGATIVE, Result, built_in, ranged, settings
 from jaxminimax.advisers.leader import Leader
 from jaxminimax.advisers.protocol import as_advice, as_adviser
 from jaxminimax.baselines.hedge import AdaHedge
+from jaxminimax.classes.norm_balls import TraceNorm
 from jaxminimax.engine.delay import WholeGame, bind, held_back, with_delay
 from jaxminimax.engine.play import decisions
 from jaxminimax.engine.protocol import (
@@ -36,10 +38,13 @@ from jaxminimax.engine.protocol import (
     with_query,
 )
 from jaxminimax.engine.stepping import Forecaster, check_forecaster
+from jaxminimax.forecasters.lookahead import oracle_weight
 from jaxminimax.forecasters.panel import PanelGuard
+from jaxminimax.forecasters.potentials import BallMinimax
 from jaxminimax.game.regret import as_predictions
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels import PerRound, coins
+from jaxminimax.kernels import PerRound, coins, tracing
+from jaxminimax.kernels.blocks import any_in_batch
 from jaxminimax.kernels.recurrences import iterate
 from jaxminimax.kernels.reductions import Estimate
 from jaxminimax.losses.loss import Loss, Number, Prediction, part_way
@@ -55,7 +60,8 @@ class Guarded(Forecaster):
     """Moves a forecaster's predictions towards advice, as far as a slack that it has earned allows.
 
     Whatever the advice, the expected loss is at most the inner forecaster's plus the first slack. If every
-    round is observed, that holds on every sequence.
+    round is observed, that holds on every sequence. Around `Minimax` on a `TraceNorm` it keeps only the inner
+    bound plus the slack, and so seldom needs the inner prediction, which is slow.
 
     On a game with dates, `Guarded(baselines.AdaHedge())` takes all the rounds of an issue day together, which gives a
     far smaller bound than copies that take turns. Its slack is then granted day by day.
@@ -105,7 +111,9 @@ class Guarded(Forecaster):
         adviser = as_adviser(advice) if isinstance(advice, Learner) else Listed(advice, game.loss)
         if game.timing and isinstance(self.forecaster, AdaHedge):
             return PanelGuard(game, bind(adviser, game), self.slack)
-        guard = Guard(with_delay(self.forecaster, game), with_delay(adviser, game), self.slack, game.is_late)
+        inner = with_delay(self.forecaster, game)
+        kind = LazyGuard if isinstance(inner, BallMinimax) and isinstance(game.experts, TraceNorm) else Guard
+        guard = kind(inner, with_delay(adviser, game), self.slack, game.is_late)
         return AdviceFirst(game, guard) if isinstance(guard.adviser, WholeGame) else guard
 
 
@@ -264,6 +272,78 @@ class AdviceFirst(WholeGame):
 
     def bound(self, game: Game, key: Key, playouts: int | None) -> Bound | None:
         return self.guard.bound(game, key, playouts)
+
+
+class Ledger(NamedTuple):
+    """The inner walk, and the same with a weight on each round `followed` since Φ was found to be `potential`.
+
+    `credit` is the bound less the losses so far, plus 1/2 for each round with a weight. Φ never passes it.
+    """
+
+    walk: Array
+    weighted: Array
+    followed: Number
+    potential: Number
+    credit: Number
+
+
+@settings
+class LazyGuard(Guard):
+    """Follows the advice in full while the last Φ shows that it can afford to, and plays the potential otherwise."""
+
+    learner: BallMinimax
+    sweep = Learner.sweep  # type: ignore[assignment]
+
+    def init(self, game: Game, key: Key) -> Any:
+        state = super().init(game, key)
+        (walk, tuning), zero = state.inner, 0 * state.slack
+        potential = self.learner.experts._potential(walk, tuning, 0)
+        return Ledger(walk, walk, zero, potential, potential + state.slack), tuning, state.adviser
+
+    def draw(self, state: Any, rows: Row) -> Any:
+        return self.adviser.draw(state[2], rows)
+
+    def step(self, state: Any, row: Row) -> tuple[Any, Decision]:
+        (ledger, tuning, _), (adviser, advice) = state, checked_step(self.adviser, state[2], row)
+        target = row.loss.tidy(advice.prediction)
+        risk = jnp.where(row.loss.are_predictions(advice.prediction), jnp.maximum(target, 1 - target), jnp.inf)
+
+        def refreshed() -> Ledger:
+            walks = jnp.stack([ledger.walk, ledger.weighted])
+            old, new = jax.lax.map(lambda walk: self.learner.experts._potential(walk, tuning, row.index), walks)
+            weighs = new - ledger.followed / 2 < old
+            walk, earned = jnp.where(weighs, walks[1], walks[0]), jnp.where(weighs, ledger.followed / 2, 0)
+            return Ledger(walk, walk, 0 * old, jnp.where(weighs, new, old), ledger.credit + earned)
+
+        def own() -> tuple[Array, ...]:
+            decision = self.learner.step((ledger.walk, tuning), row)[1]
+            return decision.prediction, *decision.note
+
+        ledger = _when((ledger.credit - ledger.potential < risk) & (ledger.followed > 0), refreshed, ledger)
+        follows = ledger.credit - ledger.potential >= risk
+        prediction, *note = _when(~follows, own, (target, target, ledger.potential))
+        return (ledger, tuning, adviser), _played(Decision(target, note=(advice, follows, *note)), advice, prediction)
+
+    def observe(self, state: Any, row: Row, feedback: Feedback) -> Any:
+        (ledger, tuning, adviser), (advice, follows, unclipped, middle) = state, feedback.decision.note
+        weight = oracle_weight(unclipped, feedback.outcome, feedback.weight)
+        now, settle = jnp.where(follows, 0, weight), self.learner.experts._settle
+        lost = feedback.weight * row.loss(feedback.decision.prediction, feedback.outcome)
+        ledger = Ledger(
+            settle(ledger.walk, row.index, now),
+            settle(ledger.weighted, row.index, weight),
+            ledger.followed + jnp.abs(weight - now),
+            # Φ is convex in the round's weight, so a weight of 0 leaves at most the middle.
+            middle + now * (unclipped - 0.5),
+            ledger.credit + jnp.abs(now) / 2 - lost,
+        )
+        return ledger, tuning, checked_observe(self.adviser, adviser, row, replace(feedback, decision=advice))
+
+
+def _when(flag: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
+    """Compute a result only if it is wanted, or under `vmap` if any game wants it."""
+    found = tracing.cond(any_in_batch(flag), compute, lambda: otherwise)
+    return jax.tree.map(lambda new, old: jnp.where(flag, new, old), found, otherwise)
 
 
 def _played(own: Decision, advice: Decision, prediction: Array) -> Decision:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import NONNEGATIVE, Range, Result, Settings, ranged, settings
+from jaxminimax.classes.norm_balls import Ball
 from jaxminimax.classes.oracle import Draws, Rounds
 from jaxminimax.engine.protocol import (
     Bound,
@@ -342,6 +343,8 @@ class OracleMinimax(Learner):
         predictions = quantities.class_prediction(rises, chances, rows.predictions)[0]
         return replace(state, walk=walk), replace(queries, prediction=predictions)
 
-    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound | None:
+        if isinstance(game.experts, Ball) and not self.sampler.is_exact(game.rounds):
+            return None  # the weights may depend on the playouts
         bound = self.sampler.bound(game, key, playouts)
         return bound if game.experts._stays_inside else replace(bound, deviation=None)

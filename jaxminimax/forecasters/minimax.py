@@ -8,6 +8,7 @@ from jaxtyping import Array
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import FLAG, NONNEGATIVE, Range, built_in, ranged, settings
+from jaxminimax.classes.norm_balls import Ball
 from jaxminimax.engine.protocol import Decision, Key, Learner, Row, Wrapper
 from jaxminimax.engine.stepping import Forecaster, Querying
 from jaxminimax.forecasters.lookahead import (
@@ -18,7 +19,7 @@ from jaxminimax.forecasters.lookahead import (
     Sampler,
     ThresholdLookahead,
 )
-from jaxminimax.forecasters.potentials import potential_for
+from jaxminimax.forecasters.potentials import BallMinimax, potential_for
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.losses.categorical import ZeroOne
@@ -35,7 +36,7 @@ class Minimax(Forecaster):
     It gains nothing from easy data, so for real forecasts wrap it in `Guarded`. It is exact in a game of up to 4,096
     sequences of outcomes, or 12 rounds of real ones. In a longer game it uses playouts under 0-1 loss, the soft
     potential under absolute and pinball loss, the aggregating algorithm under Brier and square loss, and Bayes's
-    mixture under log loss.
+    mixture under log loss. Against `Linear` and `TraceNorm` it plays their potentials.
 
     Args:
         playouts: as for `game_value`, by default 256 shared playouts or 32 fresh ones. Only 0-1 loss needs any.
@@ -66,6 +67,9 @@ class Minimax(Forecaster):
         if game.is_class:
             if self.temperature is not None:
                 raise checks.needs_table(game.experts, "temperature")
+            samples = sampler.kind.sampled and not sampler.is_exact(game.rounds)
+            if samples and isinstance(game.experts, Ball) and game.experts._built_in:
+                return BallMinimax(game.experts)
             by_default = self.playouts is None and not sampler.redraws(game.rounds)
             return OracleMinimax(Sampler(game.experts._game_playouts) if by_default else sampler, game)
         if game.is_binary:

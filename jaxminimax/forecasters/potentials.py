@@ -1,4 +1,4 @@
-"""Minimax in the games other than the binary one. Each algorithm equalises a potential over the outcomes."""
+"""Minimax under other losses, and against norm balls. Each algorithm equalises a potential over the outcomes."""
 
 import functools
 from dataclasses import replace
@@ -12,6 +12,8 @@ from jaxminimax import _checks as checks
 from jaxminimax._pytrees import Result, settings
 from jaxminimax.advisers.leader import Tally
 from jaxminimax.baselines.hedge import tallies, weighted_mean
+from jaxminimax.classes.norm_balls import Ball
+from jaxminimax.classes.oracle import no_playout
 from jaxminimax.engine.protocol import (
     Bound,
     Decision,
@@ -25,7 +27,7 @@ from jaxminimax.engine.protocol import (
     scan_or_swept,
     without_loss,
 )
-from jaxminimax.forecasters.lookahead import Sampler
+from jaxminimax.forecasters.lookahead import Sampler, oracle_weight
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import PerRound, coins
@@ -35,6 +37,7 @@ from jaxminimax.kernels.reductions import certain
 from jaxminimax.losses.loss import Number
 from jaxminimax.values import bounds, rankings
 from jaxminimax.values.playouts import Exact
+from jaxminimax.values.quantities import class_prediction
 from jaxminimax.values.rankings import Slots, Totals
 
 
@@ -228,3 +231,29 @@ class Ranking(Potential):
         key = coins.stream(checks.need_key(key, "sampling the bound"), "bound")
         estimate = bounds.ranking_bound(game, key, playouts or bounds.DEFAULT_COUNT)
         return Bound(estimate, 1 if self.fresh else None, versus_hedge=(bounds.hedge_bound(game), estimate.mean))
+
+
+@settings
+class BallMinimax(Learner):
+    """Equalises the potential of `Linear` or `TraceNorm`. The state is the class's walk and its tuning."""
+
+    experts: Ball
+
+    def init(self, game: Game, key: Key) -> tuple[Any, Any]:
+        tuning = self.experts._tuning()
+        return self.experts._open(no_playout(game.dtype)), tuning
+
+    def step(self, state: tuple[Any, Any], row: Row) -> tuple[tuple[Any, Any], Decision]:
+        def after(weight: Number) -> Number:
+            return self.experts._potential(self.experts._settle(state[0], row.index, weight), state[1], row.index + 1)
+
+        up, down = jax.lax.map(after, jnp.array([1, -1], row.dtype))
+        prediction, unclipped = class_prediction((up - down) / 2, 1.0, row.predictions)
+        return state, Decision(prediction, note=(unclipped, (up + down) / 2))
+
+    def observe(self, state: tuple[Any, Any], row: Row, feedback: Feedback) -> tuple[Any, Any]:
+        weight = oracle_weight(feedback.decision.note[0], feedback.outcome, feedback.weight)
+        return self.experts._settle(state[0], row.index, weight), state[1]
+
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
+        return on_every_sequence(self.experts._potential(*self.init(game, key), 0))

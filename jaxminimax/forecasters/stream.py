@@ -59,6 +59,7 @@ class Stream:
         if not isinstance(self._rules.advice, Mixture | Leader):
             self._rules.check_advice()
         self._rounds, self._largest = 0, self._rules.largest
+        self._tried: tuple[float, ...] = ()
         # The last delay + 1 rounds, and the outcomes of the oldest of them. The state knows none of these outcomes.
         self._open: collections.deque[Flat] = collections.deque()
         self._outcomes: collections.deque[float] = collections.deque()
@@ -94,6 +95,8 @@ class Stream:
         steps = self._steps or steps_for(self._rules_for(row))
         if row.shape != steps.rules.shape:
             raise ValueError(f"row has shape {row.shape}: give shape {steps.rules.shape}, as for the first row.")
+        if not steps.loss.tight:
+            self._probe(row)
         delay = steps.rules.delay
         if (due := len(self._open) > delay) and not self._outcomes:
             raise ValueError(
@@ -131,6 +134,8 @@ class Stream:
             hint = self._rescale if math.isfinite(number) and not classes else loss.outcome_hint
             never = ", or call skip() if it will never be known" if math.isnan(number) else ""
             checks.reject_first("outcome", np.asarray(number), np.asarray(True), hint + never)
+        if not loss.tight:
+            self._probe(number)
         self._outcomes.append(number)
         self._report = None
 
@@ -180,6 +185,13 @@ class Stream:
     @property
     def _rescale(self) -> str:
         return f"rescale the predictions and outcomes to within ±{self._largest:g}"
+
+    def _probe(self, values: Any) -> None:
+        """Try a user's loss again whenever the span of the numbers seen has grown by a tenth."""
+        span = np.r_[np.asarray(values)[abs(np.asarray(values)) <= self._largest], self._tried]
+        if span.size and (not self._tried or np.ptp(span) > 1.1 * np.ptp(self._tried)):
+            self._rules.loss.check_convex(span)
+            self._tried = (span.min(), span.max())
 
     def _check_open(self, call: str) -> None:
         if len(self._outcomes) == len(self._open):

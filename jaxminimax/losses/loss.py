@@ -3,6 +3,7 @@
 Methods take one round: a `column` holds every expert's prediction for it. Callers map them over rounds.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -28,7 +29,7 @@ class Loss(Settings):
 
     It must be convex in the prediction, with a slope that is monotone in the outcome, as every convex function of
     `outcome − prediction` is. Bounds hold for outcomes between the attributes `low` and `high`, which by default are
-    the table's least and greatest predictions.
+    the table's least and greatest predictions. It is tried on a grid there, and refused if it breaks either rule.
 
     Example:
         >>> class Huber(jm.losses.Loss):
@@ -76,6 +77,7 @@ class Loss(Settings):
             if (empty := np.isnan(host).all(axis=0)).any():
                 raise ValueError(f"experts has no prediction for round {empty.argmax()}: drop that round, or fill it.")
             self.check_precision(table)
+            self.check_convex(table)
         return checks.as_float(table)
 
     def spoiled_by_float32(self, table: Any, outcomes: Any = None) -> bool:
@@ -101,6 +103,41 @@ class Loss(Settings):
             raise ValueError(
                 f"{'experts' if outcomes is None else 'outcomes'} holds numbers that float32 would spoil: pass float64 "
                 f"arrays under jax.enable_x64(), or {self.centring_hint}."
+            )
+
+    def check_convex(self, predictions: Any) -> None:
+        """Try a user's loss on a grid over these concrete predictions and its range. Refuse it if no bound holds."""
+        if self.tight or self.shape or checks.is_traced(self):
+            return
+        given = np.asarray(predictions, float).ravel()
+        ends = [np.nanmin(given), np.nanmax(given), *(end for end in (self.low, self.high) if end is not None)]
+        typical = np.nanquantile(np.r_[given[:: len(given) // 4096 + 1], ends], np.linspace(0, 1, 16))
+        points = np.sort(np.r_[np.linspace(min(ends), max(ends), 33), typical])
+        outcomes = points.clip(self.low, self.high) if ends[2:] else points
+        with jax.ensure_compile_time_eval(), jax.enable_x64(), jax.numpy_dtype_promotion("standard"):
+            if checks.is_traced(grid := _on_grid(self, points, outcomes)):
+                return
+        values = np.where(np.isfinite(grid := np.asarray(grid)), grid, np.nan)
+        slack = 1e-4 * np.fmax.reduce(abs(values), axis=1, keepdims=True)
+        a, b, c = triples = np.array(list(itertools.combinations(range(len(points)), 3))).T
+        share = (points[b] - points[a]) / np.maximum(points[c] - points[a], 1e-300)
+        excess = np.nan_to_num(values[:, b] - (1 - share) * values[:, a] - share * values[:, c] - slack)
+        if excess.max() > 0:
+            y, worst = np.unravel_index(excess.argmax(), excess.shape)
+            found = ", ".join(f"{values[y, at]:.6g} at {points[at]:.6g}" for at in triples[:, worst])
+            raise ValueError(
+                f"loss is not convex in the prediction, so no bound would hold: for the outcome {outcomes[y]:.6g}, "
+                f"{type(self).__name__} gives {found}. Use a convex loss, such as Huber's."
+            )
+        rises = np.diff(values, axis=1)
+        excess = np.nan_to_num(np.fmax(rises - rises[[0, -1]].max(axis=0), rises[[0, -1]].min(axis=0) - rises) - slack)
+        if excess.max() > 0:
+            y, at = np.unravel_index(excess.argmax(), excess.shape)
+            found = ", ".join(f"{rises[row, at]:.6g} for the outcome {outcomes[row]:.6g}" for row in (0, y, -1))
+            raise ValueError(
+                f"loss has a slope that is not monotone in the outcome, so no bound would hold: from the prediction "
+                f"{points[at]:.6g} to {points[at + 1]:.6g}, {type(self).__name__} changes by {found}. Use a convex "
+                "function of outcome − prediction, if need be on a rescaled table."
             )
 
     def for_table(self, table: Any) -> Self:
@@ -229,6 +266,11 @@ class Loss(Settings):
     def saving(self, prediction: Prediction, target: Prediction, outcome: Number) -> Partial:
         """The loss saved as a function of that share. It holds only numbers, so that a loop over rounds is cheap."""
         return Partial(_saving, self, prediction, target, outcome)
+
+
+@jax.jit
+def _on_grid(loss: Loss, predictions: Array, outcomes: Array) -> Float[Array, "outcomes predictions"]:
+    return jax.vmap(loss.of_experts, (None, 0))(predictions, outcomes)
 
 
 def _saving(loss: Loss, prediction: Number, target: Number, outcome: Number, share: Number) -> Number:

@@ -1,11 +1,18 @@
-"""The trace-norm ball, against NumPy's singular values."""
+"""The norm balls, against NumPy's singular values and SciPy's optimiser."""
+
+import json
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+import scipy.optimize
+from numpy.testing import assert_allclose
 
 import jaxminimax as jm
 from tests import slow
+
+GOLDEN = json.loads((Path(__file__).parent / "golden-trace-norm.json").read_text())
 
 
 def top(rows, columns, weights):
@@ -23,21 +30,67 @@ def test_the_oracle_is_the_radius_times_the_top_singular_value(shape, rounds):
         assert members.best(weights) == pytest.approx(2 * top(rows, columns, weights), rel=1e-4)
 
 
-def test_warm_started_predictions_follow_exact_singular_values():
+@pytest.mark.parametrize("case", GOLDEN, ids=lambda case: f"radius {case['radius']}")
+def test_the_potential_the_lazy_guard_and_the_certificate_give_the_golden_values(case, monkeypatch):
+    monkeypatch.setattr(jm.classes.TraceNorm, "_tuning", lambda self: np.float32(case["eta"]))
+    members = jm.classes.TraceNorm(case["rows"], case["columns"], case["radius"])
+    # A count of playouts keeps so short a game from being solved exactly. No other test may share these traces.
+    members, plain = members._replace(_eta=str(case["eta"])), jm.Minimax(1)
+    forecaster = plain if case["advice"] is None else jm.Guarded(plain, case["slack"], case["advice"])
+    record = jm.play(forecaster, members, case["outcomes"])
+    assert_allclose(record.predictions, case["predictions"], atol=1e-5)
+    assert_allclose(jm.regret_bound(forecaster, members), [case["bound_without_slack"] + case["slack"], 0], rtol=1e-5)
+    low, high = case["best_loss_between"]
+    assert low - 1e-3 <= record.loss - record.regret <= high + 1e-5
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        jm.classes.TraceNorm([0, 0, 1, 1, 0, 2, 0, 0], [0, 1, 0, 1, 0, 1, 0, 0], 0.8),
+        jm.classes.Linear(np.random.default_rng(0).normal(size=(8, 2)), 0.5),
+    ],
+    ids=["trace norm", "linear"],
+)
+@pytest.mark.long
+def test_the_potential_keeps_its_bound_on_every_sequence_whatever_the_advice(members):
+    sequences, plain = slow.sequences(8), jm.Minimax(1)
+    bound = jm.regret_bound(plain, members)
+    assert bound.stderr == 0 and jm.game_value(members).mean < bound.mean < 1.5 * jm.game_value(members).mean
+
+    @jax.jit
+    @jax.vmap
+    def play(outcomes, advice, slack):
+        return jm.play(jm.Guarded(plain, slack, advice), members, outcomes)
+
+    for slack in 0, 2.5:
+        records = play(sequences, 1 - sequences, np.full(256, slack, np.float32))
+        assert 0.6 * (bound.mean + slack) < records.regret.max() <= bound.mean + slack + 1e-3
+    assert play(sequences, sequences, np.full(256, 2.5, np.float32)).loss.max() == 0
+
+
+@pytest.mark.parametrize("radius", [0.05, 0.4, 100.0])
+def test_the_regret_to_the_linear_ball_is_that_to_its_best_member_inside(radius):
     random = np.random.default_rng(0)
-    rows, columns = random.integers(0, (40, 30), (300, 2)).T
-    sigma, outcomes = slow.table(1, 300, binary=True), ((rows + columns) % 2).astype(np.float32)
-    record = jm.play(jm.Minimax(jm.Given(sigma)), jm.classes.TraceNorm(rows, columns, 8.0), outcomes)
-    predictions = np.asarray(record.predictions)
-    # A prediction that was clipped to its own outcome leaves the weight 0.
-    past = np.where(predictions == outcomes, 0, 2 * outcomes - 1)
-    assert 0 < np.count_nonzero(past) < 300
+    features = random.normal(size=(60, 3)) @ [[1, 1, 0, 2], [0, 0.05, 0, 0], [0, 0, 3, 0]]
+    signs = np.sign(features[:, 0] + random.normal(size=60))
+    inside = scipy.optimize.LinearConstraint(features, -0.5, 0.5)
+    in_ball = {"type": "ineq", "fun": lambda v: radius**2 - v @ v}
+    best = -scipy.optimize.minimize(lambda v: -signs @ features @ v, np.zeros(4), constraints=[inside, in_ball]).fun
+    found = jm.certified_regret(jm.classes.Linear(features, radius), np.full(60, 0.5), signs > 0, np.ones(60))
+    assert best - 1e-3 <= found <= best + 0.01
 
-    def height(t, weight):
-        return 8 * top(rows, columns, np.r_[past[:t], weight, 2 * sigma[0, t + 1 :] - 1])
 
-    errors = np.abs(predictions - np.clip([(1 + height(t, 1) - height(t, -1)) / 2 for t in range(300)], 0, 1))
-    assert errors.mean() < 0.002 and errors.max() < 0.05
+def test_given_playouts_get_no_bound():
+    with pytest.raises(ValueError, match="no regret bound"):
+        jm.regret_bound(jm.Minimax(jm.Given([[0, 1]])), jm.classes.Linear([[1.0], [2.0]], 1.0))
+
+
+def test_a_matrix_past_the_limit_is_refused_before_it_is_built():
+    members = jm.classes.TraceNorm(np.arange(6000), np.arange(6000), 9.0)
+    for call in jm.play, lambda _, members, outcomes: jm.certified_regret(members, outcomes, outcomes, outcomes):
+        with pytest.raises(ValueError, match="12,000 rows and columns, over the limit of 10,000"):
+            call(jm.Minimax(), members, np.ones(6000))
 
 
 def test_clipped_predictions_keep_the_value_on_every_sequence():

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import jaxminimax as jm
-from jaxminimax.experiments.recommendation import nearest_neighbours, new_user_game, online_popularity
+from jaxminimax.experiments.recommendation import nearest_neighbours, new_user_game, online_biases, online_popularity
 
 KEY = jax.random.key(0)
 RATINGS = jm.experiments.example_ratings(12, 8, density=0.8)
@@ -39,13 +39,25 @@ def test_all_who_ask_get_the_same_count_of_questions_and_pay_for_them(comparison
     np.testing.assert_allclose(dear["gain"], dear["total"]["item popularity"] - dear["total"], atol=1e-9)
 
 
-def test_the_one_game_holds_every_rating_and_the_guard_loses_at_most_its_slack(comparison):
+def test_the_one_game_holds_every_rating_and_keeps_its_bounds(comparison):
     together = comparison.together.set_index("method")
     assert (together["ratings"] == len(RATINGS)).all()
     assert together["radius"].tolist() == pytest.approx([np.sqrt(12 * 8) / 4] * 4)
     plain, guarded = together.loc["trace norm"], together.loc["guarded biases"]
     assert guarded["mistakes"] != plain["mistakes"]
-    assert guarded["mistakes"] - plain["mistakes"] <= guarded["bound"] - plain["bound"]
+    assert plain["regret"] <= plain["bound"] and guarded["regret"] <= guarded["bound"]
+
+
+def test_online_biases_are_a_ridge_regression_on_the_earlier_ratings():
+    random = np.random.default_rng(0)
+    (users, items), margins = random.integers(0, 3, (2, 40)), random.exponential(size=40) - 0.8
+    design, expected = np.hstack([np.ones((40, 1)), np.eye(3)[users], np.eye(3)[items]]), []
+    for t in range(40):
+        precision = design[:t].T @ design[:t] + np.diag([0.01] + [4] * 6)
+        expected.append(design[t] @ np.linalg.solve(precision, design[:t].T @ margins[:t]))
+    medians = [expected[t] + np.median(margins[:t] - expected[:t]) for t in range(1, 40)]
+    found = online_biases(jm.classes.TraceNorm(users, items, 1), margins)
+    assert found.tolist() == [0.5, *(median > 0 for median in medians)]
 
 
 def test_online_popularity_counts_only_the_earlier_ratings_of_the_item():

@@ -1,6 +1,8 @@
 """Batches of rows to label in a spreadsheet, and the test of whether an output file is safe to replace."""
 
-import re
+import contextlib
+import hashlib
+import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -82,24 +84,50 @@ def _listing(allowed: list[str], book: Any) -> str:
     return f"'{ANSWERS_SHEET}'!$A$1:$A${len(allowed)}"
 
 
-_FORECAST = r"(?:\tprediction[^\t]*)+\tqueried\tquery_probability\toutcome(?:\tbest_guess|\tfinal)?"
-_LESSON = ["label", "times", "contradicts", "lie"]
+def seal(path: Path) -> None:
+    """Mark a file of results as untouched: put its checksum in the fraction of a second of its modification time.
+
+    That adds no column and no file, and any edit breaks it. A file system with coarser times keeps no seal.
+    """
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns - (status.st_mtime_ns - _checksum(path)) % 10**9))
 
 
-def may_hold_answers(path: Path, table: Table, words: Words) -> bool:
-    """False for no file, an empty one, and the untouched output of a command, whichever release wrote it."""
+def _checksum(path: Path) -> int:
+    """A count of nanoseconds under a second, in the steps of 100 that Windows keeps."""
+    with open(path, "rb") as file:
+        return 100 * (1 + int(hashlib.file_digest(file, "sha256").hexdigest(), 16) % (10**7 - 1))
+
+
+def may_hold_answers(path: Path, known: Answered, results: pd.DataFrame | None = None, *, early: bool = False) -> bool:
+    """False only for a file that is empty, sealed or a blank batch, or all of whose cells are in the new `results`.
+
+    If it is too `early` to have those, any file that has their columns passes for now.
+    """
     if not path.exists() or (path.stat().st_size < 100 and not path.read_bytes().strip()):
         return False
     try:
+        if path.stat().st_mtime_ns % 10**9 == _checksum(path):
+            return False
         frame = _as_written(path)
-        names = list(frame.columns)
-        if names[-2:-1] == [PLAN_COLUMN]:
-            return not _is_blank_plan(frame, table, words)
-        if re.fullmatch(_FORECAST, "".join(f"\t{name}" for name in names[1:])):
-            return not _is_untouched_forecast(frame, table, words)
-    except Exception:  # whatever stops the reading, the file is not as it was written
+        if list(frame.columns[-2:-1]) == [PLAN_COLUMN]:
+            return not _is_blank_plan(frame, known.table, known.words)
+        if results is not None and not frame.empty:
+            return not all(_agree(frame[name], results[name][: len(frame)]) for name in frame)
+    except Exception:  # whatever stops the reading or the comparing, the file is not as it was written
         return True
-    return names[-4:] != _LESSON and not (frame.empty and LABELS_COLUMN in names)
+    is_ours = {"query_probability", "contradicts"} & set(frame.columns)
+    return not (early and is_ours) and not (frame.empty and LABELS_COLUMN in frame)
+
+
+def _agree(old: pd.Series, new: pd.Series) -> bool:
+    """Whether each old cell is blank, or the same as the new one."""
+    if new.dtype.kind == "f":
+        same = np.array([cell or "nan" for cell in old], new.to_numpy().dtype) == new.to_numpy()
+    else:
+        same = old.map(_plain).to_numpy() == [_plain(cell) for cell in cells.text(new).to_pylist()]
+    return bool((same | (old == "")).all())
 
 
 def _as_written(path: Path) -> pd.DataFrame:
@@ -128,33 +156,15 @@ def _is_blank_plan(frame: pd.DataFrame, table: Table, words: Words) -> bool:
         return all("width" in stamp.marks for stamp in stamps) and not any(answers)
     if any(stamp.table != own for stamp in stamps):
         return not any(answers)
-    rows = _rows(frame, table)
+    rounds = {name: row for row, name in enumerate(id_texts(table))}
+    rows = [rounds[name] for name in frame.iloc[:, 0]]
     for name in (name for name in details if name in table.details):  # an answer may be typed in the wrong column
         original = cells.text(table.details[name].iloc[rows]).to_pylist()
         if any(_plain(cell) not in ("", _plain(was)) for cell, was in zip(frame[name], original, strict=True)):
             return False
     carried = np.array(["known" in stamp.marks for stamp in stamps], bool)
-    return bool(((answers == "") | (carried & _table_has(answers, rows, table, words.values))).all())
-
-
-def _is_untouched_forecast(frame: pd.DataFrame, table: Table, words: Words) -> bool:
-    """The outcome column is blank where a round was not seen, so a person may have filled that in."""
-    filled, chances = frame["outcome"] != "", frame["query_probability"].astype(float)
-    # Labels were bought from a table that had them all. There are best guesses only where some were blank.
-    if filled.all() and ((chances > 0) & (chances < 1)).any() and "best_guess" not in frame:
-        return True
-    unseen = frame[filled & (frame["queried"] == "0")]
-    known = {**words.values, "0": 0, "1": 1} if words.binary else words.values
-    return bool(_table_has(unseen["outcome"], _rows(unseen, table), table, known).all())
-
-
-def _rows(frame: pd.DataFrame, table: Table) -> list[int]:
-    rows = {name: row for row, name in enumerate(id_texts(table))}
-    return [rows[name] for name in frame.iloc[:, 0]]
-
-
-def _table_has(answers: pd.Series, rows: list[int], table: Table, values: Mapping[str, int]) -> np.ndarray:
-    return np.array([values.get(cells.word(answer), np.nan) for answer in answers]) == table.outcomes[rows]
+    in_table = np.array([words.values.get(cells.word(answer), np.nan) for answer in answers]) == table.outcomes[rows]
+    return bool(((answers == "") | (carried & in_table)).all())
 
 
 def _plain(cell: str) -> str:

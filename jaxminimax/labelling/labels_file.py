@@ -155,7 +155,7 @@ class LabelsFile:
             return
         answer = file.answer_column(self.known.keywords.get("outcome"), self.known.bare.outcome)
         roles = {answers.id_column(file, self.known.bare, answer): "id", answer: "answer", LABELS_COLUMN: "stamp"}
-        data = data[: len(data) - len(file.torn)]
+        data = file.lines + file.unended
         header = _header(data, answer)
         if header is None or undone:
             if header is None:
@@ -186,7 +186,8 @@ class LabelsFile:
 
     def _text(self, lines: Sequence[Line], separator: str, roles: Sequence[str], ending: str) -> bytes:
         rows = ({"id": self._ids[line.row], "answer": line.text, "stamp": str(line.stamp or "")} for line in lines)
-        return b"".join(_line([row.get(role, "") for role in roles], separator, ending) for row in rows)
+        quoted = {line.text for line in lines if not self.known.words.shows_any_cut(line.text)}
+        return b"".join(_line([row.get(role, "") for role in roles], separator, ending, quoted) for row in rows)
 
     def _append(self, lines: Sequence[Line]) -> None:
         assert self._seen is not None
@@ -256,7 +257,9 @@ def _header(data: bytes, answer: str) -> tuple[str, list[str], str] | None:
     return None
 
 
-def _line(row: Sequence[str], separator: str = ",", ending: str = "\n") -> bytes:
-    guarded = (cell if re.fullmatch(r"-\d+", cell) else writer.guard(cell) for cell in row)
-    quoted = ('"{}"'.format(cell.replace('"', '""')) if re.search(r'[,;\t|"\r\n]', cell) else cell for cell in guarded)
-    return f"{separator.join(quoted)}{ending}".encode()
+def _line(row: Sequence[str], separator: str = ",", ending: str = "\n", quoted: Collection[str] = ()) -> bytes:
+    def written(cell: str) -> str:
+        text = cell if re.fullmatch(r"-\d+", cell) else writer.guard(cell)
+        return '"{}"'.format(text.replace('"', '""')) if cell in quoted or re.search(r'[,;\t|"\r\n]', cell) else text
+
+    return f"{separator.join(map(written, row))}{ending}".encode()

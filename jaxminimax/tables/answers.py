@@ -209,12 +209,18 @@ def _answers(
     file: Stamped, table: Table, keywords: Mapping[str, Any], classes: dict[str, int], notes: list[str]
 ) -> list[StoredAnswer]:
     """The file's rows. Classes that are new are added to `classes`, and what was assumed to `notes`."""
+    words = Words.of(table, keywords.get("positive"))
+    if file.sheet and file.unended:
+        last = cells.word(file.texts(file.answer_column(keywords.get("outcome"), table.outcome))[-1])
+        if last and last not in words.values and any(word.startswith(last) for word in words.values):
+            file.sheet.frame, file.stamps = file.sheet.frame[:-1], file.stamps[:-1]
+            file.torn, file.unended = file.unended, b""
     if file.torn:
         notes.append(f"Dropped the unfinished last line of {file.name}: {file.torn.decode(errors='replace')[:80]!r}.")
     if file.sheet is None:
         return []
     column = file.answer_column(keywords.get("outcome"), table.outcome)
-    texts, words = file.texts(column), Words.of(table, keywords.get("positive"))
+    texts = file.texts(column)
     said = list(map(words.word, texts))
     rows = _rounds(file, table, column, np.array([bool(word) for word in said]))
     values = _meanings(file, column, words, keywords, classes, notes)

@@ -121,6 +121,12 @@ class Words:
         """Spell one of `values` for a labels file: as a class, which means the same under any flags."""
         return word if self.binary and word in self.own else self.names[self.values[word]]
 
+    def shows_any_cut(self, text: str) -> bool:
+        """Whether this answer, cut short anywhere, could not pass for another. If it could, it is stored in quotes."""
+        word, starts = cells.word(text), [cells.word(text[:size]) for size in range(1, len(text))]
+        unmistakable = all(start not in self.values and word.startswith(start) for start in starts)
+        return text.isascii() and unmistakable and (word in self.values or not starts)
+
     def allowed(self) -> list[str]:
         """One word for each answer that a person could give."""
         if not self.binary:

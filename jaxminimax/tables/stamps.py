@@ -1,6 +1,7 @@
 """Stamps, and the plans and labels files that carry one on each row. docs/labelling-files.md gives the formats."""
 
 import contextlib
+import csv
 import hashlib
 import os
 import re
@@ -150,16 +151,18 @@ _COLUMN = re.compile(r"(?i)\s*jaxminimax[ _.-]?(plan|labels)\s*")
 class Stamped:
     """A file that `plan`, `label` or `pick` wrote, and a person may have changed.
 
-    `sheet` is None if there is only a header. A row that somebody added has no stamp. `torn` is the end of a write
-    that was cut short.
+    `sheet` is None if there is only a header. A row that somebody added has no stamp. A labels file's bytes are its
+    whole `lines`, and then an `unended` row with no stamp and no line break, or the `torn` end of a write.
     """
 
     name: str
     is_plan: bool = False
     sheet: Sheet | None = None
     stamps: list[Stamp | None] = field(default_factory=list)
-    torn: bytes = b""
     path: str | None = None
+    lines: bytes = b""
+    unended: bytes = b""
+    torn: bytes = b""
 
     @property
     def column(self) -> str:
@@ -225,30 +228,34 @@ def _recognised(source: Any) -> Any:
 
 def parse(name: str, data: bytes) -> Stamped | None:
     """Read a stamped file from its bytes, or return None if it has no column of stamps."""
-    torn = b""
+    lines, unended, torn = data, b"", b""
     if LABELS_COLUMN.encode() in data[:_HEAD] and not data.startswith((b"PK\x03", b"PAR1", b"\x1f\x8b")):
-        whole = _whole_lines(data)
-        data, torn = data[:whole], data[whole:]
-        if not data.partition(LABELS_COLUMN.encode())[2].replace(b"\r", b"\n").partition(b"\n")[2].strip(b",;\t \n"):
+        lines, unended, torn = _split_last_line(data)
+        body = (lines + unended).partition(LABELS_COLUMN.encode())[2].replace(b"\r", b"\n").partition(b"\n")[2]
+        if not body.strip(b",;\t \n"):
             return Stamped(name, torn=torn)
-    found = _from_sheet(sources.load_bytes(name, data))
-    if found:
-        found.torn = torn
-    return found
+    found = _from_sheet(sources.load_bytes(name, lines + unended))
+    return found and replace(found, lines=lines, unended=unended, torn=torn)
 
 
-def _whole_lines(data: bytes) -> int:
-    """The length without a last line that was cut short before the end of its stamp."""
-
-    def is_whole(tail: bytes) -> bool:
-        unstamped = re.fullmatch(rb'[^,;\t"\n]+([,;\t])[^,;\t"\n]+\1|[,;\t \x1a]*', tail)
-        return bool(re.search(f"{ENDING}|{LABELS_COLUMN}".encode(), tail) or (tail and unstamped))
-
+def _split_last_line(data: bytes) -> tuple[bytes, bytes, bytes]:
+    """Split a labels file into its whole lines, an `unended` row with its missing cells added, and a `torn` one."""
+    header = re.search(rf"(.*){LABELS_COLUMN}.*", data[:_HEAD].decode("latin-1").replace("\r", "\n"))
+    assert header is not None
+    separator = max(",;\t", key=header[0].count)
     start = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+    ended = re.compile(rf"{ENDING}|{LABELS_COLUMN}|\A[,;\t \x1a]+\Z".encode())
     # An id may hold a line break, so a write can also stop after one, inside its quotes.
-    while data.count(b'"', 0, start) % 2 and not is_whole(data[start:]):
+    while data.count(b'"', 0, start) % 2 and not ended.search(data[start:]):
         start = data.rfind(b"\n", 0, start - 1) + 1
-    return len(data) if is_whole(data[start:]) else start
+    lines, last = data[:start], data[start:]
+    if ended.search(last):
+        return data, b"", b""
+    row = [cell.strip() for cell in next(csv.reader([last.decode("latin-1")], delimiter=separator), [])]
+    at = header[1].count(separator)
+    if last.count(b'"') % 2 or sum(map(bool, row)) < 2 or any(row[at : at + 1]):
+        return lines, b"", last
+    return lines, last + separator.encode() * (header[0].count(separator) + 1 - len(row)), b""
 
 
 def _from_sheet(sheet: Sheet) -> Stamped | None:

@@ -1,6 +1,9 @@
 import functools
+import os
+import shutil
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -17,8 +20,8 @@ def write(frame, name, known):
     return Path(name)
 
 
-def is_kept(path, known):
-    return may_hold_answers(Path(path), known.table, known.words)
+def is_kept(path, known, results=None):
+    return may_hold_answers(Path(path), known, results)
 
 
 def test_a_workbook_has_widths_a_frozen_header_and_the_allowed_answers(pool, planned):
@@ -87,14 +90,33 @@ def test_what_cannot_be_read_as_it_was_written_is_kept_and_an_empty_file_is_not(
     assert all(is_kept(name, known) for name in ("utf16.csv", "sheets.xlsx", "cut.xlsx", "notes.txt", "labels.csv"))
 
 
-def test_a_forecast_may_be_replaced_until_its_blank_outcomes_are_filled_in(pool, planned):
-    known = planned(pool, [])[1]
-    frame = pool[["id"]].assign(prediction=0.5, queried=[1, 0, 0, 0], query_probability=[1, 0, 0, 0])
-    frame.assign(outcome=[1, None, None, None]).to_csv("out.csv", index=False)
-    assert not is_kept("out.csv", known)
-    frame.assign(outcome=[1, 0, None, None]).to_csv("out.csv", index=False)
-    assert is_kept("out.csv", known)
-    frame.assign(query_probability=0.5, outcome=1).to_csv("out.csv", index=False)
-    assert not is_kept("out.csv", known)
-    frame.assign(query_probability=0.5, outcome=1, best_guess=0).to_csv("out.csv", index=False)
-    assert is_kept("out.csv", known)
+@pytest.fixture
+def results(pool):
+    numbers = {"prediction": np.float32([0.1, 0.7, 1e-9, 1]), "query_probability": 1.0}
+    return pool[["id"]].assign(**numbers, outcome=[1.7e9, 0, None, None], best_guess=["a", "b", "a", "a"])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_untouched_results_may_be_replaced_and_a_copy_only_by_results_that_hold_it(pool, planned, results, name):
+    known, other = planned(pool, [])[1], results.assign(prediction=0.5)
+    tables.write(results, name, inputs=[])
+    batches.seal(Path(name))
+    assert not is_kept(name, known) and not is_kept(name, known, other)
+    copy = shutil.copy(name, f"copy_{name}")
+    grown = pd.concat([results.fillna(1), results[:1].assign(id="t")], ignore_index=True)
+    assert not is_kept(copy, known, results) and not is_kept(copy, known, grown)
+    assert is_kept(copy, known) and is_kept(copy, known, other) and is_kept(copy, known, results[:3])
+
+
+@pytest.mark.parametrize(
+    ("row", "column", "cell"),
+    [(0, "outcome", 1.7e9 + 1), (2, "outcome", 0), (3, "best_guess", "b"), (1, "prediction", 0.5), (0, "mine", 1)],
+)
+def test_results_with_any_cell_changed_are_kept_even_if_their_time_is(pool, planned, results, row, column, cell):
+    tables.write(results, path := Path("out.csv"), inputs=[])
+    batches.seal(path)
+    sealed, changed = path.stat().st_mtime_ns, results.copy()
+    changed.loc[row, column] = cell
+    changed.to_csv(path, index=False)
+    os.utime(path, ns=(sealed, sealed))
+    assert is_kept(path, planned(pool, [])[1], results)

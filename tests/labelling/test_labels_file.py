@@ -34,6 +34,29 @@ def test_a_file_cut_anywhere_keeps_its_whole_lines_and_can_be_added_to(pool, lab
             assert found[row] == 1 - row or (size < end - 1 and np.isnan(found[row]))
 
 
+@pytest.mark.parametrize("added", ["r,1", "r,1,", '"r","1",""', "r, yes"])
+def test_a_row_added_by_hand_needs_no_final_line_break(pool, labelled, added):
+    labelled(pool, {0: "0"})
+    FILE.write_text(FILE.read_text() + added)
+    assert_array_equal(stored(pool), [0, NAN, 1, NAN])
+    labelled(pool, {3: "0"})
+    assert_array_equal(stored(pool), [0, NAN, 1, 0])
+
+
+@pytest.mark.parametrize("answer", ["owl", "cattle", "émeu", "Yak"])
+def test_an_answer_that_is_cut_short_never_passes_for_another(pool, labelled, answer):
+    pool = pool.assign(a=["cat", "cattle", "owl", "émeu"], b="cat")
+    labelled(pool, {0: "cat", 1: answer})
+    whole, expected = FILE.read_bytes(), stored(pool)[1]
+    start = whole.index(b"\nq,")
+    for size in range(start, start + 16):
+        FILE.write_bytes(whole[:size])
+        table = tables.read(pool, outcomes=FILE)
+        assert np.isnan(table.outcomes[1]) or table.class_names[int(table.outcomes[1])] == answer
+        labelled(pool, {1: answer})
+        assert stored(pool)[1] == expected
+
+
 @pytest.mark.parametrize(
     "save",
     [

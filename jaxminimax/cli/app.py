@@ -78,6 +78,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is not None:  # the process and its settings are the caller's
         return _run(list(arguments) or ["--help"])
     gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
+    for name in ("JAX_DEFAULT_PRNG_IMPL", "JAX_THREEFRY_PARTITIONABLE", "JAX_RANDOM_SEED_OFFSET"):
+        os.environ.pop(name, None)  # a seed must choose the same rows for everyone
     with kept_programs():
         status = _run(sys.argv[1:] or ["--help"])
     if status == INTERRUPTED:

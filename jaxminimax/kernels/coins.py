@@ -14,6 +14,11 @@ from jaxminimax.kernels import Rounds, Table
 from jaxminimax.kernels.blocks import matmul
 
 
+def seeded(seed: int) -> PRNGKeyArray:
+    """Return the key that a seed under 2^32 has under JAX's default settings, whatever its settings are."""
+    return jax.random.wrap_key_data(np.array([0, seed], np.uint32), impl="threefry2x32")
+
+
 def stream(key: PRNGKeyArray, name: str) -> PRNGKeyArray:
     """A key for one purpose, independent of the keys for all others."""
     # `words` reads a folded key as random bits, which is sound for Threefry.

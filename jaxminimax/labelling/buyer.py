@@ -21,6 +21,7 @@ from jaxminimax.engine.play import play_block, score
 from jaxminimax.engine.protocol import first_state, rows_at
 from jaxminimax.forecasters.guarded import DEFAULT_SHARE
 from jaxminimax.game.rules import as_game
+from jaxminimax.kernels import coins
 from jaxminimax.tables import Table, kinds
 from jaxminimax.tables.stamps import Terms
 
@@ -52,7 +53,7 @@ def _prepared(table: Table, terms: Terms) -> tuple[jm.LabelEfficient, jm.Game, A
     The game has only the classes that the experts name, so that an answer with another class changes no query. On
     such a round we and every expert are wrong. It adds no regret, and is played as one without an answer.
     """
-    count, key = max(kinds.named_classes(table), 2), jax.random.key(terms.seed)
+    count, key = max(kinds.named_classes(table), 2), coins.seeded(terms.seed)
     experts = kinds.with_classes(table.experts, count)
     game = jm.Game(experts, jm.losses.ZeroOne(count)) if kinds.has_classes(table) else as_game(experts)
     return jm.LabelEfficient(terms.cost, terms.budget).prepare(game, key), game, key

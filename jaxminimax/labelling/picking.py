@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 import jaxminimax as jm
+from jaxminimax.kernels import coins
 from jaxminimax.labelling.labels_file import LabelsFile, Line
 from jaxminimax.tables import Table, kinds
 from jaxminimax.tables.answers import Answered
@@ -37,7 +37,7 @@ class SearchSettings:
     @property
     def keywords(self) -> dict[str, Any]:
         given = dict(vars(self))
-        return {"key": jax.random.key(given.pop("seed")), **given}
+        return {"key": coins.seeded(given.pop("seed")), **given}
 
 
 def backtest(table: Table, settings: SearchSettings, batch: int | None) -> "jm.selection.Search":

@@ -11,7 +11,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxminimax import _checks as checks
@@ -22,6 +21,7 @@ from jaxminimax.forecasters.guarded import Guarded
 from jaxminimax.forecasters.label_efficient.forecaster import LabelEfficient
 from jaxminimax.forecasters.minimax import Masked, Minimax, Threshold
 from jaxminimax.game.rules import Game
+from jaxminimax.kernels import coins
 from jaxminimax.simulation.summaries import RegretCurve, Windows
 from jaxminimax.studies.generated import KINDS, Generated, distinct
 from jaxminimax.studies.grid import Entry, Sweep, as_sweep, points
@@ -91,7 +91,7 @@ def read(path: str | os.PathLike[str], *, notify: Callable[[str], None] = _to_st
         return Study(
             *axes,
             games=given["games"],
-            key=jax.random.key(np.uint32(given["seed"])),
+            key=coins.seeded(given["seed"]),
             costs=given.get("costs"),
             summary=_summary(given["summary"]) if "summary" in given else None,
             batch=given.get("batch"),

@@ -1,5 +1,9 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
 
+import jax
 import pandas as pd
 import pytest
 
@@ -92,6 +96,17 @@ def test_a_blank_plan_may_be_replaced_but_not_a_filled_one(run, filled):
     assert run(f"{PLAN} --output batch.xlsx").status == 0
     assert run(f"{PLAN} --output batch.csv --force").status == 0
     assert pd.read_csv("batch.csv")["outcome"].isna().all()
+
+
+@pytest.mark.long
+def test_a_plan_has_the_same_rows_whatever_jax_is_set_to(run):
+    expected = run(PLAN).out
+    with jax.default_prng_impl("rbg"):
+        assert run(PLAN).out == expected
+    settings = {"JAX_DEFAULT_PRNG_IMPL": "rbg", "JAX_THREEFRY_PARTITIONABLE": "0", "JAX_RANDOM_SEED_OFFSET": "7"}
+    settings |= {"JAX_COMPILATION_CACHE_DIR": "", "PYTHONPATH": str(Path(jm.__file__).parents[1])}
+    command = [sys.executable, "-m", "jaxminimax", *PLAN.split()]
+    assert subprocess.run(command, env=os.environ | settings, capture_output=True, text=True).stdout == expected
 
 
 def test_without_an_output_the_plan_is_printed(run):

@@ -15,7 +15,6 @@ from jaxminimax import tables
 from jaxminimax.cli import terminal
 from jaxminimax.cli.options import Reader
 from jaxminimax.labelling import batches, labels_file
-from jaxminimax.labelling.batches import may_hold_answers
 from jaxminimax.tables import Table, answers, stamps, writer
 from jaxminimax.tables.answers import Answered
 from jaxminimax.tables.sheet import as_list, counted
@@ -60,7 +59,7 @@ def check_matplotlib(plot: str | None) -> None:
 def check(
     known: Answered, output: str | None, plot: str | None = None, *, force: bool, every_row: bool = False
 ) -> None:
-    """Refuse a path that cannot be written, is an input, or may hold labels that somebody paid for."""
+    """Refuse a path that cannot be written, is an input, or may hold somebody's work."""
     table = known.table
     if plot is not None:
         writer.check_output(plot, table, PICTURES)
@@ -68,18 +67,26 @@ def check(
             raise ValueError(f"--plot is {plot!r}: end it in one of {', '.join(PICTURES)}.")
     if output is None:
         return
-    path = writer.check_output(output, table)
-    if not force and may_hold_answers(path, table, known.words):
-        raise ValueError(
-            f"{output} holds labels, or may: give --output another name, and use any labels with --outcomes {output}. "
-            "To replace it and lose them, pass --force."
-        )
+    _check_untouched(known, output, force, early=every_row)
     if every_row:
         writer.check_fits(table.ids.to_frame(), output)
 
 
-def write(frame: pd.DataFrame, output: str, table: Table) -> None:
-    writer.write(frame, output, inputs=table)
+def _check_untouched(known: Answered, output: str, force: bool, **results: Any) -> Path:
+    path = writer.check_output(output, known.table)
+    if not force and batches.may_hold_answers(path, known, **results):
+        raise ValueError(
+            f"{output} holds labels or changes made by hand, or may: give --output another name, and use any labels "
+            f"with --outcomes {output}. To replace it and lose them, pass --force."
+        )
+    return path
+
+
+def write(frame: pd.DataFrame, output: str, known: Answered, force: bool) -> None:
+    """Write results, and seal them. The file is checked again, since hours may have passed."""
+    path = _check_untouched(known, output, force, results=frame)
+    writer.write(frame, output, inputs=known.table)
+    batches.seal(path)
     terminal.note(f"Wrote {counted(len(frame), 'row')} to {output}.")
 
 
@@ -105,13 +112,13 @@ def draw(plot: str, table: Table, onto: Callable[[Any], object]) -> None:
         figure.savefig(file, format=Path(plot).suffix[1:].lower(), dpi=150)
 
 
-def save(played: "Played", output: str | None, plot: str | None) -> None:
+def save(played: "Played", known: Answered, output: str | None, plot: str | None, force: bool) -> None:
     """Write the forecasts and draw the regret, where asked."""
     from jaxminimax.reports import fields
 
     table = played.table
     if output is not None:
-        write(batches.beside_ids(table, slice(None), fields.columns(played)), output, table)
+        write(batches.beside_ids(table, slice(None), fields.columns(played)), output, known, force)
     if plot is not None:
         from jaxminimax.plot import game as regret
 

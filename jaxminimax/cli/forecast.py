@@ -76,7 +76,7 @@ def forecast(
     if played is None:
         with progress("Compiling and playing"):
             played = play_table(table, stamps.Terms(seed=terms.seed), mode)
-    files.save(played, output, plot)
+    files.save(played, known, output, plot, force)
     report.show(played, as_json)
 
 

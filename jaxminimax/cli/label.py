@@ -54,8 +54,7 @@ def label(
 
         game = interview.play_live(terms, Mode(advice).for_table(known.table, terms), file)
     if game.finished:
-        files.check(known, output, force=force)  # hours may have passed
-        files.save(game, output, plot)
+        files.save(game, known, output, plot, force)
     if game.finished or as_json:
         report.show(game, as_json)
     else:

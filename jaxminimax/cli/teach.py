@@ -65,7 +65,7 @@ def teach(
     with progress("Choosing rows"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         lesson = teaching.teach(hypotheses, index, **variants | options)
     if output is not None:
-        files.write(beside_ids(table, *_distinct(lesson), table.details.columns), output, table)
+        files.write(beside_ids(table, *_distinct(lesson), table.details.columns), output, known, force)
     _show(table, lesson, variants, as_json)
 
 

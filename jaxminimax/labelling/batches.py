@@ -103,7 +103,7 @@ def _checksum(path: Path) -> int:
 def may_hold_answers(path: Path, known: Answered, results: pd.DataFrame | None = None, *, early: bool = False) -> bool:
     """False only for a file that is empty, sealed or a blank batch, or all of whose cells are in the new `results`.
 
-    If it is too `early` to have those, any file that has their columns passes for now.
+    If it is too `early` to have those, any file of forecasts passes for now.
     """
     if not path.exists() or (path.stat().st_size < 100 and not path.read_bytes().strip()):
         return False
@@ -117,8 +117,7 @@ def may_hold_answers(path: Path, known: Answered, results: pd.DataFrame | None =
             return not all(_agree(frame[name], results[name][: len(frame)]) for name in frame)
     except Exception:  # whatever stops the reading or the comparing, the file is not as it was written
         return True
-    is_ours = {"query_probability", "contradicts"} & set(frame.columns)
-    return not (early and is_ours) and not (frame.empty and LABELS_COLUMN in frame)
+    return not (early and "prediction" in frame) and not (frame.empty and LABELS_COLUMN in frame)
 
 
 def _agree(old: pd.Series, new: pd.Series) -> bool:

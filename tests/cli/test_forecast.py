@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 
 import jax
@@ -126,3 +127,15 @@ def test_a_blank_outcome_that_a_cost_wants_is_named(run, frame):
     error = run("forecast part.csv --cost 0.1").error
     assert repr(frame["id"][row]) in error
     assert "jaxminimax label" in error
+
+
+def test_its_own_output_is_replaced_until_somebody_changes_it(run):
+    assert run("forecast full.csv --output out.csv").status == 0
+    shutil.copy("out.csv", "copy.csv")
+    assert run("forecast full.csv --output copy.csv").status == 0
+    assert run("forecast full.csv --seed 1 --output out.csv").status == 0
+    changed = pd.read_csv("out.csv")
+    changed.loc[3, "outcome"] ^= 1
+    changed.to_csv("out.csv", index=False)
+    assert "--force" in run("forecast full.csv --seed 1 --output out.csv").error
+    assert pd.read_csv("out.csv").equals(changed)

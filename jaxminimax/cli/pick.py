@@ -23,8 +23,10 @@ Tolerance = typer.Option(
 )
 Confidence = typer.Option(metavar="P", callback=_check_share, help="Of the certificate.", show_default="0.95")
 Batch = typer.Option(metavar="ROWS", min=1, help="Rows to draw at a time.", show_default="10 or so; 50 in a file")
+Estimate = typer.Option(help="Also estimate accuracies, with intervals. Give a --budget too.", show_default="no")
+Rows = typer.Option("--complete-rows/--all-rows", help="Compare only on the rows that every model answered.")
 Output = typer.Option(metavar="FILE", help="Ask nothing, and write the next batch to a .xlsx or .csv file.")
-Plot = typer.Option(metavar="FILE", help="Draw the candidates, as .png, .svg or .pdf.")
+Plot = typer.Option(metavar="FILE", help="Draw the gaps to the leader, or the estimates, as .png, .svg or .pdf.")
 
 
 @with_reader_flags
@@ -35,6 +37,8 @@ def pick(
     budget: Annotated[int | None, Budget] = None,
     tolerance: Annotated[float | None, Tolerance] = None,
     confidence: Annotated[float | None, Confidence] = None,
+    estimate: Annotated[bool | None, Estimate] = None,
+    complete_rows: Annotated[bool | None, Rows] = None,
     batch: Annotated[int | None, Batch] = None,
     seed: Seed = None,
     as_json: Json = False,
@@ -44,6 +48,8 @@ def pick(
 ) -> None:
     """Find the most accurate model from few labels, and say when it is certified.
 
+    A model answers with its likeliest class, and a gap is wrong. --loss brier finds the best probabilities instead.
+
     It asks at the terminal. With --output it writes a batch: fill that in, and pass it back as --outcomes.
 
     If the table has every outcome it answers itself, as a backtest.
@@ -52,14 +58,16 @@ def pick(
 
     from jaxminimax.cli import files
     from jaxminimax.labelling import labels_file
-    from jaxminimax.tables import kinds
 
     files.check_matplotlib(plot)
+    if (loss := reader.loss and reader.loss.lower()) not in (None, "zero-one", "brier"):
+        raise ValueError(f"pick scores classes, and cannot use --loss {reader.loss}: give brier, or leave out --loss.")
+    # One reading serves both losses, so that they can share a labels file.
+    reader = replace(reader, loss=loss and "zero-one")
     if labels is None:
         known, stored = files.read(source, replace(reader, unlabelled=True)), None
     else:
         known, stored = files.read_with_labels(source, reader, labels, output)
-    kinds.check_counts_mistakes(known.table, "pick")
     files.check(known, output, plot, force=force)
     is_backtest = not np.isnan(known.bare.outcomes).any()
     if labels is None and output is None and np.isnan(known.table.outcomes).all():
@@ -70,16 +78,19 @@ def pick(
 
         import jaxminimax as jm
         from jaxminimax.cli import verdict
-        from jaxminimax.labelling.picking import SearchSettings
+        from jaxminimax.labelling.picking import Contest, SearchSettings
 
-        settings = SearchSettings.of(known, budget, confidence=confidence, tolerance=tolerance, seed=seed)
+        given = {"budget": budget, "confidence": confidence, "tolerance": tolerance, "seed": seed, "loss": loss}
+        settings = SearchSettings.of(known, estimate=estimate, complete_rows=complete_rows, **given)
         if is_backtest:
             unwritten = f" Nothing is written to {' or '.join(filter(None, [labels, output]))}."
             note(f"Every outcome is known, so this is a backtest.{unwritten if labels or output else ''}")
-            search = verdict.backtest(known.table, settings, batch)
+            contest = Contest(known, settings)
+            search, truth = verdict.backtest(contest, known.table, batch)
         else:
-            known, search = verdict.resume(known, settings, file, batch, output)
+            picker = verdict.resume(known, settings, file, batch, output)
+            contest, search, truth = picker.contest, picker.search, None
     if plot is not None:
         files.draw(plot, known.table, lambda ax: jm.plot.selection(search, names=known.table.names, ax=ax))
-        note(f"Drew the candidates in {plot}.")
-    verdict.show(search, known.table, settings, as_json=as_json, is_backtest=is_backtest)
+        note(f"Drew the models in {plot}.")
+    verdict.show(search, contest, truth, known.table.notes, as_json=as_json)

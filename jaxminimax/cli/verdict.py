@@ -2,37 +2,38 @@
 
 import contextlib
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 
 from jaxminimax.cli import files, interview
 from jaxminimax.cli.terminal import note, progress, say, show_json, show_table
-from jaxminimax.labelling import batches, picking
+from jaxminimax.labelling import batches
 from jaxminimax.labelling.labels_file import LabelsFile
-from jaxminimax.labelling.picking import Picker, SearchSettings
+from jaxminimax.labelling.picking import Contest, Picker, SearchSettings
 from jaxminimax.selection import Search
-from jaxminimax.tables import Table, kinds
+from jaxminimax.tables import Table
 from jaxminimax.tables.answers import Answered
 from jaxminimax.tables.sheet import counted
 
 # Every batch in a spreadsheet is a round trip, so it is larger than one at the terminal.
 _SPREADSHEET_BATCH = 50
-_SHOWN = 10
+_SHOWN, _MOST_CAUTIONS = 10, 3
 
 
-def backtest(table: Table, settings: SearchSettings, batch: int | None) -> Search:
+def backtest(contest: Contest, table: Table, batch: int | None) -> tuple[Search, np.ndarray]:
     """Answer a search from the table, and note each change of the leader or of the number of candidates."""
     with progress("Compiling and searching"):
-        search, last = picking.backtest(table, settings, batch), None
-    for labels, best, _, candidates in search.history[1:]:
+        (search, truth), last = contest.backtest(table, batch), None
+    for labels, best, _, candidates, _ in search.history[1:]:
         if last != (last := (best, int(candidates.sum()))):
             note(f"After {counted(labels, 'label')}: {table.names[best]} leads, of {counted(last[1], 'candidate')}.")
-    return search
+    return search, truth
 
 
 def resume(
     known: Answered, settings: SearchSettings, file: LabelsFile | None, batch: int | None, output: str | None
-) -> tuple[Answered, Search]:
+) -> Picker:
     """Replay the stored answers, and ask for more in a spreadsheet or at the terminal."""
     with progress("Compiling and replaying"):
         picker = Picker(known, settings, file)
@@ -41,7 +42,7 @@ def resume(
     if picker.search.restarted:
         note(
             "The stored rows are not those that this run draws, as after a corrected answer, other settings or another "
-            "release. Every answer still counts, and the evidence for a certificate is gathered afresh."
+            "release. Every answer still counts, and the evidence for a certificate or an interval is gathered afresh."
         )
     if output is not None:
         _write_batch(picker, batch or _SPREADSHEET_BATCH, output, keeps_labels=file is not None)
@@ -49,12 +50,12 @@ def resume(
         _ask(picker, file, batch)
     elif not picker.search.certified:
         note("This is by the outcomes given. To label more rows, pass --labels FILE.")
-    return picker.known, picker.search
+    return picker
 
 
 def _write_batch(picker: Picker, size: int, output: str, *, keeps_labels: bool) -> None:
     waiting = len(picker.search.pending)
-    if not (rows := picker.search.ask(size).tolist()):
+    if not (rows := picker.ask(size)):
         note(f"No more labels are wanted, so {output} is not written.")
         return
     frame = batches.batch(picker.known, rows, [picker.stamp()] * len(rows))
@@ -69,74 +70,128 @@ def _write_batch(picker: Picker, size: int, output: str, *, keeps_labels: bool) 
 
 def _ask(picker: Picker, file: LabelsFile, batch: int | None) -> None:
     skipping = "It counts against the leader from now on, so a certificate will take more labels."
+    skipping += " It also widens the intervals." * picker.settings.estimate
 
     def show(most: int | None = None) -> None:
-        _show_standing(picker.search, file.known.table, picker.settings, most)
+        _show_standing(picker.search, picker.contest, most)
 
     with interview.sitting(file):
-        while len(rows := picker.search.ask(batch)):
-            row, answered = int(rows[0]), picker.search.labels
+        while rows := picker.ask(batch):
+            row, answered = rows[0], picker.search.labels
             heading = f"Round {row + 1:,} ({answered:,} answered, {len(picker.search.pending):,} left in this batch)"
             if not interview.ask(file, row, heading, picker.stamp(), show, skipping):
                 break
             with progress("Weighing the candidates"):
                 picker.catch_up()
-            if not len(picker.search.pending) and len(picker.search.ask(batch)):
+            if not len(picker.search.pending) and picker.ask(batch):
                 note("")
                 with contextlib.redirect_stdout(sys.stderr):
                     show(_SHOWN)
-    interview.take_leave(file, finished=not len(rows))
+    interview.take_leave(file, finished=not rows)
     picker.catch_up()
 
 
-def show(search: Search, table: Table, settings: SearchSettings, *, as_json: bool, is_backtest: bool) -> None:
-    """Print the verdict, as JSON or in plain words."""
-    names, ours, best = table.names, search.best, None
-    if is_backtest:
-        truth = kinds.accuracies(table)
-        best = ours if truth.max() - truth[ours] < 1e-9 else int(truth.argmax())
+def show(search: Search, contest: Contest, truth: np.ndarray | None, notes: Sequence[str], *, as_json: bool) -> None:
+    """Print the verdict, as JSON or in plain words. A backtest has the `truth`, each model's accuracy."""
+    names, settings, ours = contest.names, contest.settings, search.best
+    best = ours if truth is None or truth.max() - truth[ours] < 1e-7 else int(truth.argmax())
     if as_json:
-        fields = {"experts": len(names), "rounds": len(table.ids), **vars(settings), "best": names[ours]}
-        fields["candidates"] = [names[k] for k in _ranked(search)]
+        fields = {"experts": len(names), "rounds": len(contest.rows), **vars(settings), "best": names[ours]}
+        fields["candidates"] = [names[k] for k in _ranked(search) if search.candidates[k]]
         fields |= {name: getattr(search, name) for name in ("certified", "labels", "skipped", "labels_to_go")}
-        fields["accuracies"] = dict(zip(names, search.accuracies.round(6).tolist(), strict=True))
-        show_json(fields | {"best_in_hindsight": None if best is None else names[best], "notes": table.notes})
+        for name in "behind", "accuracies", "intervals", "behind_intervals":
+            by_model = dict(zip(names, getattr(search, name).round(6).tolist(), strict=True))
+            fields[name] = by_model if settings.estimate or name == "behind" else None
+        fields["best_in_hindsight"] = None if truth is None else names[best]
+        show_json(fields | {"notes": [*notes, *_cautions(search, contest)]})
         return
     spent = counted(search.labels, "label") + (f" and {counted(search.skipped, 'skip')}" if search.skipped else "")
-    say(f"{counted(len(names), 'expert')}, {counted(len(table.ids), 'round')}, {spent}.")
+    rounds = counted(len(contest.rows), "round") + " that all of them answered" * settings.complete_rows
+    say(f"{counted(len(names), 'expert')}, {rounds}, {spent}.")
     print()
-    _show_standing(search, table, settings)
-    if best is not None:
-        found = f"{names[best]} is {'indeed ' * (best == ours)}the best, with {truth[best]:.2%}"
-        say(f"Backtest. By all the outcomes {found}{f', and {names[ours]} has {truth[ours]:.2%}' * (best != ours)}.")
+    _show_standing(search, contest)
+    if truth is not None:
+        scores = [f"a Brier loss of {1 - score:.4f}" if settings.loss == "brier" else f"{score:.2%}" for score in truth]
+        found = f"{names[best]} is {'indeed ' * (best == ours)}the best, with {scores[best]}"
+        say(f"Backtest. By all the outcomes {found}{f', and {names[ours]} has {scores[ours]}' * (best != ours)}.")
 
 
-def _show_standing(search: Search, table: Table, settings: SearchSettings, most: int | None = None) -> None:
-    """Print the leader, what is certified or how far off that is, and the first `most` candidates."""
-    name, ranked, tolerance = table.names[search.best], _ranked(search), settings.tolerance
+def _show_standing(search: Search, contest: Contest, most: int | None = None) -> None:
+    """Print the leader, what is certified or how far off that is, and the first `most` models."""
+    settings, name, candidates = contest.settings, contest.names[search.best], search.candidates
+    tolerance, confidence = settings.tolerance, f"{100 * settings.confidence:g}% confidence"
     claim = f"within {100 * tolerance:g} points of the best accuracy" if tolerance else "the most accurate"
-    confidence = f"{100 * settings.confidence:g}% confidence"
+    if settings.loss == "brier":
+        claim = f"within {tolerance:g} of the least Brier loss" if tolerance else "the model with the least Brier loss"
     if search.certified:
         status = f"Certified. With {confidence}, {name} is {claim} on this table."
-        status += " The others listed can at best tie with it." if len(ranked) > 1 and not tolerance else ""
+        status += " The other candidates can at best tie with it." if candidates.sum() > 1 and not tolerance else ""
     else:
-        status = f"Not certified yet. {name} leads by our estimate, and {len(ranked):,} may still be the best. "
+        status = f"Not certified yet. {name} leads by our estimate, and {candidates.sum():,} may still be the best. "
         if (more := search.labels_to_go) is None:
             status += "Only the skipped rows could settle it: fill in their outcomes in the file."
         else:
             is_spent = settings.budget is not None and search.labels >= settings.budget
             status += f"As a rough estimate, {counted(more, 'more label')} would certify it with {confidence}"
-            status += ": leave out --budget to go on." if is_spent else "."
+            status += f": {'raise' if settings.estimate else 'leave out'} --budget to go on." if is_spent else "."
     say(status, "A certificate is about the rows of this table, and not about other data.")
-    shown = ranked[:most]
-    show_table(["Candidate", "Estimated accuracy"], [[table.names[k], f"{search.accuracies[k]:.1%}"] for k in shown])
+    columns, shown = _columns(search, settings), _ranked(search)[:most]
+    rows = [[contest.names[k], "yes" if candidates[k] else "no", *(each[k] for _, each in columns)] for k in shown]
+    show_table(["Model", "Candidate", *(title for title, _ in columns)], rows, 2)
     say(
-        f"Left out: {counted(len(ranked) - len(shown), 'more candidate')}." if len(shown) < len(ranked) else "",
-        "The accuracies are estimates, whose differences are far better known than their level.",
-        "An expert that gives chances scores the chance that it gave to the outcome." * kinds.gives_chances(table),
+        f"Left out: {counted(len(candidates) - len(shown), 'model')}." * (len(shown) < len(candidates)),
+        *_legend(search, settings),
+    )
+    for caution in _cautions(search, contest):
+        say(caution)
+
+
+def _columns(search: Search, settings: SearchSettings) -> list[tuple[str, list[str]]]:
+    """Write the numbers for each model, under their titles."""
+    is_brier = settings.loss == "brier"
+
+    def texts(values: np.ndarray, unit: str = "") -> list[str]:
+        ends = np.sort(values.reshape(len(values), -1))
+        return [" to ".join(f"{x:z.4f}" if is_brier else f"{100 * x:z.1f}{unit}" for x in row) for row in ends]
+
+    gaps = [("Behind by" if is_brier else "Points behind", texts(search.behind))]
+    if np.isnan(accuracies := search.accuracies).any():
+        return gaps
+    levels, bounds = (1 - values if is_brier else values for values in (accuracies, search.intervals))
+    columns = [("Brier loss" if is_brier else "Accuracy", texts(levels, "%")), ("Interval", texts(bounds, "%"))]
+    return [*columns, *gaps, ("Interval", texts(search.behind_intervals))]
+
+
+def _legend(search: Search, settings: SearchSettings) -> list[str]:
+    if not settings.estimate:
+        return [
+            "The gaps are estimates. Rows that are chosen to tell models apart cannot say how good any of them is:",
+            "for that, with intervals, pass --estimate --budget M.",
+        ]
+    if np.isnan(search.accuracies).any():
+        return ["There are no accuracies yet: they need answers for rows that pick draws under --estimate."]
+    return [
+        f"With {100 * settings.confidence:g}% confidence, all the intervals of a column hold together.",
+        "Those of the levels are much narrower at the end of a --budget that was set 40 or more labels before."
+        * (not search.fixed_budget),
+        "They allow for any label on the skipped rows." * bool(search.skipped),
+        "The leader is chosen by a steadier guess than these unbiased estimates." * bool(search.behind.min() < 0),
+    ]
+
+
+def _cautions(search: Search, contest: Contest) -> list[str]:
+    """Name the models that could have caught up with the leader on the rows that they did not answer."""
+    gaps, behind = contest.gaps, search.behind
+    worst = 2 if contest.settings.loss == "brier" and contest.classes > 2 else 1
+    hidden = worst * (gaps & ~gaps[search.best]).mean(axis=1)
+    doubtful = [k for k in np.argsort(behind - hidden) if hidden[k] and hidden[k] >= behind[k]]
+    listed = [f"{contest.names[k]} has no answer on {counted(int(gaps[k].sum()), 'row')}" for k in doubtful]
+    listed[_MOST_CAUTIONS:] = [f"{len(listed) - _MOST_CAUTIONS:,} more have such gaps"] * (len(listed) > _MOST_CAUTIONS)
+    advice = "To compare on the rows that every model answered, pass --complete-rows."
+    return [f"A missing answer counts as wrong, which may have decided this: {', '.join(listed)}. {advice}"] * bool(
+        listed
     )
 
 
 def _ranked(search: Search) -> list[int]:
-    accuracies = search.accuracies
-    return sorted(np.flatnonzero(search.candidates).tolist(), key=lambda k: (k != search.best, -accuracies[k]))
+    return np.lexsort((search.behind, ~search.candidates, np.arange(len(search.behind)) != search.best)).tolist()

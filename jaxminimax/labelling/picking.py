@@ -10,6 +10,7 @@ import numpy as np
 import jaxminimax as jm
 from jaxminimax.kernels import coins
 from jaxminimax.labelling.labels_file import LabelsFile, Line
+from jaxminimax.selection.pool import as_pool
 from jaxminimax.tables import Table, kinds
 from jaxminimax.tables.answers import Answered
 from jaxminimax.tables.stamps import Stamp, Terms
@@ -17,32 +18,71 @@ from jaxminimax.tables.stamps import Stamp, Terms
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """The keywords of a search, with a seed in place of its key."""
+    """The flags of `pick` that its stamps remember."""
 
     budget: int | None = None
     confidence: float = 0.95
     tolerance: float = 0.0
     seed: int = 0
+    loss: str = "zero-one"
+    estimate: bool = False
+    complete_rows: bool = False
 
     @classmethod
-    def of(cls, known: Answered, budget: int | None, **given: Any) -> "SearchSettings":
-        """Take the settings given, and for the others the last that were used. A budget holds only for one run."""
+    def of(cls, known: Answered, **given: Any) -> "SearchSettings":
+        """Take the settings given, and for the others the last that were used. Only estimates keep their budget."""
         stamps = [stamp for file in known.files for stamp in file.stamps if stamp and stamp.picked]
         stored: dict[str, Any] = {}
         if last := max(stamps, key=_turn, default=None):
             stored = {name: float(last.marks[name]) for name in ("confidence", "tolerance") if name in last.marks}
-            stored["seed"] = last.terms.seed
-        return cls(budget, **stored | {name: value for name, value in given.items() if value is not None})
+            stored |= {name: name in last.marks for name in ("estimate", "complete_rows")} | {"seed": last.terms.seed}
+            stored["loss"] = "brier" if last.marks.get("loss") == "brier" else "zero-one"
+            stored["budget"] = last.terms.budget if stored["estimate"] and given["estimate"] is not False else None
+        return cls(**stored | {name: value for name, value in given.items() if value is not None})
 
     @property
-    def keywords(self) -> dict[str, Any]:
-        given = dict(vars(self))
-        return {"key": coins.seeded(given.pop("seed")), **given}
+    def marks(self) -> dict[str, Any]:
+        """The settings for a stamp. The later ones are left out at their defaults."""
+        later = {name: vars(self)[name] for name in ("loss", "estimate", "complete_rows")}
+        later = {name: value for name, value in later.items() if value != getattr(SearchSettings, name)}
+        return {"confidence": self.confidence, "tolerance": self.tolerance, **later}
 
 
-def backtest(table: Table, settings: SearchSettings, batch: int | None) -> "jm.selection.Search":
-    """Answer a search from the table's outcomes."""
-    return jm.selection.run(_pool(table), _labels(table), batch=batch, **settings.keywords)
+class Contest:
+    """A table as a search takes it. `rows` are those that the models are compared on, and `gaps` are theirs."""
+
+    def __init__(self, known: Answered, settings: SearchSettings) -> None:
+        table, self.settings = known.table, settings
+        self.names, self.classes = table.names, _classes(table)
+        gaps = np.zeros(table.experts.shape[:2], bool) if table.gaps is None else table.gaps
+        self.rows = np.flatnonzero(~(gaps.any(axis=0) & settings.complete_rows))
+        if not len(self.rows):
+            raise ValueError("--complete-rows leaves no row, as each has a gap: keep fewer models with --experts.")
+        experts = kinds.with_classes(table.experts, self.classes)[:, self.rows]
+        if experts.dtype.kind == "i":
+            self.gaps, self._experts = experts < 0, jm.Game(experts, jm.losses.ZeroOne(self.classes))
+        else:
+            # The reader fills in a binary table's gaps unasked. Here they are wrong, unless --missing asked for that.
+            experts[gaps[:, self.rows] & (known.keywords.get("missing") is None)] = np.nan
+            self.gaps, self._experts = np.isnan(experts[..., 0] if experts.ndim == 3 else experts), experts
+        self._keywords: dict[str, Any] = {"loss": jm.losses.Brier() if settings.loss == "brier" else None}
+        self._keywords |= {name: vars(settings)[name] for name in ("budget", "confidence", "tolerance", "estimate")}
+        self._keywords["key"] = coins.seeded(settings.seed)
+
+    def labels(self, table: Table) -> np.ndarray:
+        return np.minimum(table.outcomes, self.classes - 1)
+
+    def resume(self, answers: Sequence[tuple[int, float, str]]) -> "jm.selection.Search":
+        """Start a search from answers that go by the table's rows."""
+        places = {row: place for place, row in enumerate(self.rows.tolist())}
+        kept = [(places[row], label, draw) for row, label, draw in answers if row in places]
+        return jm.selection.Search(self._experts, answers=kept, **self._keywords)
+
+    def backtest(self, table: Table, batch: int | None) -> tuple["jm.selection.Search", np.ndarray]:
+        """Answer a search from the table's outcomes. Also give the true accuracies."""
+        labels = self.labels(table)[self.rows]
+        truth = as_pool(self._experts, self._keywords["loss"]).scores_on(np.arange(len(labels)), labels).mean(axis=1)
+        return jm.selection.run(self._experts, labels, batch=batch, **self._keywords), truth
 
 
 class Picker:
@@ -51,7 +91,7 @@ class Picker:
     def __init__(self, known: Answered, settings: SearchSettings, file: LabelsFile | None) -> None:
         self._known, self.settings, self._file = known, settings, file
         stamp = Stamp.of(known.table, Terms(budget=settings.budget, seed=settings.seed), known.keywords)
-        self._stamp = stamp.marked(confidence=settings.confidence, tolerance=settings.tolerance)
+        self._stamp = stamp.marked(**settings.marks)
         self._others = [
             Line(answer.row, answer.text, answer.skipped, answer.stamp)
             for answer in known.answers
@@ -61,15 +101,18 @@ class Picker:
         self._replay()
 
     def _replay(self) -> None:
-        table, self._lines = self.known.table, self._all_lines()
-        labels, self._classes = _labels(table), _classes(table)
+        self.contest, self._lines = Contest(self.known, self.settings), self._all_lines()
+        labels = self.contest.labels(self.known.table)
         told, self._brought = _in_order(self._lines, np.flatnonzero(~np.isnan(self.known.bare.outcomes)).tolist())
-        answers = [(row, math.nan if skipped else labels[row], draw) for row, skipped, draw in told]
-        self.search = jm.selection.Search(_pool(table), answers=answers, **self.settings.keywords)
+        self.search = self.contest.resume([(row, math.nan if skip else labels[row], draw) for row, skip, draw in told])
 
     @property
     def known(self) -> Answered:
         return self._file.known if self._file else self._known
+
+    def ask(self, count: int | None) -> list[int]:
+        """Give the table's rows that the search wants next."""
+        return self.contest.rows[self.search.ask(count)].tolist()
 
     def stamp(self) -> Stamp:
         """Stamp the rows that are asked for now with their draw, and where their answers stand among all."""
@@ -83,9 +126,10 @@ class Picker:
         if lines == self._lines:
             return
         rest = [line for line in lines if not any(line is last for last in new)]
-        if rest == self._lines and new[0].row in self.search.pending and _classes(table) == self._classes:
+        rows = self.contest.rows
+        if rest == self._lines and new[0].row in rows[self.search.pending] and _classes(table) == self.contest.classes:
             self._lines = lines
-            self.search.tell([new[0].row], _labels(table)[[new[0].row]])
+            self.search.tell(rows.searchsorted(new[0].row), self.contest.labels(table)[new[0].row])
         else:
             self._replay()
 
@@ -133,13 +177,3 @@ def _classes(table: Table) -> int:
     """Count the search's classes. Those that no expert names are one, so that an answer seldom changes them."""
     named = kinds.named_classes(table)
     return named + 1 if table.experts.ndim == 2 and named > 2 else min(named + 1, len(table.class_names))
-
-
-def _pool(table: Table) -> Any:
-    if not kinds.has_classes(table):
-        return table.experts
-    return jm.Game(kinds.with_classes(table.experts, _classes(table)), jm.losses.ZeroOne(_classes(table)))
-
-
-def _labels(table: Table) -> np.ndarray:
-    return np.minimum(table.outcomes, _classes(table) - 1)

@@ -15,15 +15,16 @@ from jaxminimax.plot import style
 from jaxminimax.selection import Search
 from jaxminimax.teaching import Lesson
 
-_MOST_NAMED, _MOST_COUNTS = 6, 8
+_MOST_NAMED, _MOST_INTERVALS, _MOST_COUNTS = 6, 20, 8
 _ZERO, _ONE, _RULED_OUT, _SENT = "white", "0.78", "#8C2D04", "#0072B2"
 _MOST_COLUMNS, _MOST_CROSSED_ROWS, _MOST_TICKS = 64, 48, 10
 
 
 def selection(search: Search, names: Sequence[str] | None = None, *, ax: Axes | None = None) -> Axes:
-    """Draw each model's estimated accuracy against the present leader's, up to a cross where it is ruled out.
+    """Draw how far each model is behind the leader of the time, up to a cross where it is ruled out.
 
-    The leader and the five rivals that came closest are named. The top edge counts the candidates.
+    The leader and its five closest rivals are named, and the top edge counts the candidates. A search with
+    `estimate=True` is drawn instead as the accuracies and intervals of its 20 leading models.
 
     Args:
         search: a `selection.Search`, finished or not.
@@ -41,21 +42,41 @@ def selection(search: Search, names: Sequence[str] | None = None, *, ax: Axes | 
     """
     if not isinstance(search, Search):
         raise ValueError(f"search is a {type(search).__name__}: pass a selection.Search, as selection.run returns.")
-    labels, _, accuracies, candidates = (np.array(column) for column in zip(*search.history, strict=True))
-    models, best = accuracies.shape[1], search.best
-    names = style.names_of(names, models, "model")
-    points = 100 * (accuracies - accuracies[:, [best]])
+    best, behind = search.best, search.behind
+    names = style.names_of(names, len(behind), "model")
+    names[best] += " (certified)" if search.certified else " (leads)"
+    ranked = np.lexsort((behind, ~search.candidates, np.arange(len(behind)) != best))
+    # Accuracy is shown in points, and the Brier loss as it is.
+    scale = 1 if search.loss else 100
+    draw = _draw_gaps if np.isnan(search.accuracies).any() else _draw_intervals
+    return draw(search, names, ranked, scale, style.axes(ax))
+
+
+def _draw_intervals(search: Search, names: list[str], ranked: np.ndarray, scale: int, ax: Axes) -> Axes:
+    shown, candidates = ranked[:_MOST_INTERVALS], search.candidates
+    values = np.c_[search.accuracies, search.intervals][shown]
+    values, places = 1 - values if scale == 1 else scale * values, np.arange(len(shown))
+    for name, colour, chosen in ("candidate", _SENT, candidates[shown]), ("ruled out", "0.55", ~candidates[shown]):
+        if chosen.any():
+            ax.hlines(places[chosen], *values[chosen, 1:].T, color=colour)
+            ax.plot(values[chosen, 0], places[chosen], "o" if colour == _SENT else "x", color=colour, label=name)
+    ax.set_yticks(places, [names[model] for model in shown], fontsize="small")
+    ax.set_ylim(len(shown) - 0.5, -0.5)
+    measure = "Brier loss" if scale == 1 else "accuracy, %"
+    title = f"{measure}, with intervals that hold together, from {search.labels:,} labels"
+    return style.finish(ax, title, f"the first {len(shown)} of {len(names):,} models" * (len(shown) < len(names)))
+
+
+def _draw_gaps(search: Search, names: list[str], ranked: np.ndarray, scale: int, ax: Axes) -> Axes:
+    labels, _, _, candidates, behind = (np.array(column) for column in zip(*search.history, strict=True))
+    points = scale * behind
     # A line ends with the first estimate after its model was last a candidate.
     ends = np.minimum(len(labels) - candidates[::-1].argmax(axis=0), len(labels) - 1) * candidates.any(axis=0)
-    ranked = np.lexsort((-points[-1], ~candidates[-1], np.arange(models) != best))
-
-    ax = style.axes(ax)
     look: style.Look
     for rank, model in enumerate(ranked):
         shown = labels[: ends[model] + 1], points[: ends[model] + 1, model]
         if rank < _MOST_NAMED:
-            standing = "" if model != best else " (certified)" if search.certified else " (leads)"
-            look = style.next_line(ax, marked=len(labels) == 1) | {"label": names[model] + standing}
+            look = style.next_line(ax, marked=len(labels) == 1) | {"label": names[model]}
         else:
             look = {"color": "0.8", "linewidth": 0.6, "zorder": 1, "label": "others" if rank == _MOST_NAMED else None}
         ax.plot(*shown, **look)
@@ -64,16 +85,15 @@ def selection(search: Search, names: Sequence[str] | None = None, *, ax: Axes | 
     if not candidates[-1].all():
         ax.plot([], [], "x", color="0.4", markersize=5, label="ruled out")
     # Weak models and the first wild estimates would flatten the contest.
-    contest = points[len(labels) // 5 :, ranked[:_MOST_NAMED]]
-    margin = 0.3 * np.ptp(contest) or 1
-    ax.set_ylim(contest.min() - margin, contest.max() + margin)
+    deepest = 1.3 * points[len(labels) // 5 :, ranked[:_MOST_NAMED]].max() or 1
+    ax.set_ylim(deepest, -0.05 * deepest)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
 
     marked = np.unique(abs(labels - np.linspace(labels[0], labels[-1], _MOST_COUNTS)[:, None])[:, ::-1].argmin(axis=1))
     above = ax.secondary_xaxis("top")
     above.set_xticks(labels[::-1][marked], [str(count) for count in candidates[::-1][marked].sum(axis=1)])
     above.set_xlabel("candidates")
-    return style.finish(ax, "labels", "estimated points of accuracy\nabove the leader")
+    return style.finish(ax, "labels", f"estimated {'Brier loss' if scale == 1 else 'points'} behind the leader")
 
 
 def lesson(lesson: Lesson, hypotheses: ArrayInput, *, ax: Axes | None = None) -> Axes:

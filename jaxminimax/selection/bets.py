@@ -231,7 +231,7 @@ def standing(pool: Pool, labels: np.ndarray, wealth: Wealth, tolerance_rows: flo
     """Refit, from where the `last` batch was drawn. `labels` is NaN where unknown, and `tolerance_rows` is in rows."""
     models, rows = pool.table.shape[:2]
     known = ~np.isnan(labels)
-    totals = pool.totals(np.flatnonzero(known), labels[known])
+    totals = pool.scores_on(np.flatnonzero(known), labels[known]).sum(axis=1)
     start = np.full(models, 2 / (models * pool.sharpness), np.float32) if last is None else last.weights
     fitted = fit(pool.scores, pool.sharpness, known, totals.astype(np.float32), start)
     expected = totals + np.asarray(fitted.expected)
@@ -242,7 +242,7 @@ def standing(pool: Pool, labels: np.ndarray, wealth: Wealth, tolerance_rows: flo
     leader = int(np.where(candidates, totals if counted else expected, -np.inf).argmax())
     compared = compare(pool.scores, fitted, known, leader)
     worst_lead = totals[leader] - totals - np.asarray(compared.total_risk)
-    # Chances are held in float32, so totals this close are a tie.
+    # Scores are held in float32, so totals this close are a tie.
     rounding = min(1e-7 * rows, 0.1)
     candidates = candidates & (worst_lead <= rounding)
     unsettled = candidates & (worst_lead + tolerance_rows < -rounding) & ~wealth.close[leader]
@@ -252,7 +252,9 @@ def standing(pool: Pool, labels: np.ndarray, wealth: Wealth, tolerance_rows: flo
 class Bets:
     """One batch's bets against every rival, to be settled in the order drawn."""
 
-    def __init__(self, now: Standing, weights: Rows, rows: Int[np.ndarray, " batch"], handicap: float = 0) -> None:
+    def __init__(
+        self, now: Standing, weights: np.ndarray, rows: Int[np.ndarray, " batch"], handicap: float = 0
+    ) -> None:
         later = np.ones(len(weights), bool)
         later[rows] = False
         fixed = plan_stakes(now.margins, weights, (now.lead + handicap).astype(np.float32), now.candidates, later)
@@ -283,14 +285,17 @@ class Draw(NamedTuple):
     start: int
     answered: int
     size: int
+    estimating: int | None = None
+    """If it also serves to estimate accuracies, the search's budget, or 0 for none."""
 
     def __str__(self) -> str:
-        return f"{'s' if self.naming else 'w'}{self.start}n{self.answered}k{self.size}"
+        suffix = "" if self.estimating is None else f"e{self.estimating}"
+        return f"{'s' if self.naming else 'w'}{self.start}n{self.answered}k{self.size}{suffix}"
 
     @classmethod
     def parse(cls, name: str) -> "Draw | None":
-        parts = re.fullmatch(r"([sw])([0-9]{1,9})n([0-9]{1,9})k([1-9][0-9]{0,8})", name)
-        return parts and cls(parts[1] == "s", *map(int, parts.groups()[1:]))
+        parts = re.fullmatch(r"([sw])([0-9]{1,9})n([0-9]{1,9})k([1-9][0-9]{0,8})(?:e([0-9]{1,99}))?", name)
+        return parts and cls(parts[1] == "s", *(int(part) for part in parts.groups()[1:] if part))
 
 
 class Batch:
@@ -299,10 +304,12 @@ class Batch:
     The bets are fixed at the draw, so nothing that the user does on seeing the rows can change them.
     """
 
-    def __init__(self, key: PRNGKeyArray, draw: Draw, weights: Rows, now: Standing, tolerance_rows: float) -> None:
+    def __init__(
+        self, key: PRNGKeyArray, draw: Draw, weights: np.ndarray, now: Standing, tolerance_rows: float
+    ) -> None:
         order = np.argsort(-np.asarray(priorities(key, draw.start, draw.answered, weights)), kind="stable")
         self.draw, self.leader = draw, now.leader
-        self.rows = order[: min(draw.size, np.count_nonzero(np.asarray(weights)))]
+        self.rows = order[: min(draw.size, np.count_nonzero(weights))]
         self.waiting = dict.fromkeys(self.rows.tolist())
         self._bets = [Bets(now, weights, self.rows, handicap) for handicap in sorted({0, tolerance_rows})]
         self._answers: dict[int, float] = {}
@@ -315,7 +322,8 @@ class Batch:
         while self._turn < len(self.rows) and (due := int(self.rows[self._turn])) in self._answers:
             margins = None
             if not np.isnan(self._answers[due]):
-                scores = pool.totals(np.array([due]), np.array([self._answers[due]]))
+                scores = pool.scores_on(np.array([due]), np.array([self._answers[due]]))[:, 0]
                 margins = scores[self.leader] - scores
-            wealth.grow(self.leader, *(bets.settle(self._turn, margins) for bets in self._bets))
+            if pool.disputed[due]:  # the deposits are shared among those rows alone
+                wealth.grow(self.leader, *(bets.settle(self._turn, margins) for bets in self._bets))
             self._turn += 1

@@ -13,7 +13,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxminimax import _checks as checks
 from jaxminimax.game.rules import Experts, Game
-from jaxminimax.losses.categorical import ZeroOne
+from jaxminimax.losses.categorical import Binary, Brier, ZeroOne
+from jaxminimax.losses.loss import Loss
 
 HIGHEST = jax.lax.Precision.HIGHEST
 Slots = Float[Array, "slots rows"]
@@ -31,6 +32,12 @@ class Labels(NamedTuple):
         """Give the scores on a few rows."""
         each = jnp.arange(len(self.used), dtype=self.slots.dtype)[None, :, None]
         return (self.slots[:, None, rows] == each).astype(jnp.float32)
+
+    def of(self, model: Array) -> Slots:
+        """Give one model's scores."""
+        return (self.slots[model][None] == jnp.arange(len(self.used), dtype=self.slots.dtype)[:, None]).astype(
+            "float32"
+        )
 
     def votes(self, weights: Models) -> Slots:
         """Sum the models' scores with these weights."""
@@ -58,33 +65,36 @@ class Labels(NamedTuple):
         return least, differ * (win - lose), differ * (win + lose - (win - lose) ** 2)
 
 
-class Chances(NamedTuple):
-    """Models that give each class a chance, which is their score if it is the label. The methods are as above."""
+class Dense(NamedTuple):
+    """Models with any score for each class, such as a share of a tie. The methods are as above."""
 
-    chances: Float[Array, "models slots rows"]
+    table: Float[Array, "models slots rows"]
     used: Bool[Array, "slots rows"]
 
     def on(self, rows: Int[Array, " some"]) -> Float[Array, "models slots some"]:
-        return self.chances[..., rows]
+        return self.table[..., rows]
+
+    def of(self, model: Array) -> Slots:
+        return self.table[model]
 
     def votes(self, weights: Models) -> Slots:
-        return jnp.tensordot(weights, self.chances, 1, precision=HIGHEST)
+        return jnp.tensordot(weights, self.table, 1, precision=HIGHEST)
 
     def expected(self, chances: Slots) -> Models:
-        return jnp.tensordot(self.chances, chances, 2, precision=HIGHEST)
+        return jnp.tensordot(self.table, chances, 2, precision=HIGHEST)
 
     def margins(self, leader: Array, rival: Array, chances: Slots) -> tuple[Rows, Rows, Rows]:
         def add(slot: Array, sums: tuple[Rows, Rows, Rows]) -> tuple[Rows, Rows, Rows]:
-            margin = self.chances[leader, slot] - self.chances[rival, slot]
+            margin = self.table[leader, slot] - self.table[rival, slot]
             return jnp.minimum(sums[0], margin), sums[1] + chances[slot] * margin, sums[2] + chances[slot] * margin**2
 
         zeros = jnp.zeros_like(chances[0])
         least, mean, square = jax.lax.fori_loop(0, len(chances), add, (zeros, zeros, zeros), unroll=4)
-        # The floor is for models whose chances differ only by rounding, and so by the same amount for every class.
+        # The floor is for models that differ by the same amount for every class, as by rounding.
         return least, mean, jnp.maximum(square - mean**2, 1e-3 * square)
 
 
-Scores = Labels | Chances
+Scores = Labels | Dense
 
 
 _MOST_MODELS, _MOST_CELLS = 4096, 2**28
@@ -94,7 +104,7 @@ class Pool(NamedTuple):
     """The table, on the host for exact counts and on the device for the fit.
 
     Attributes:
-        table: labels, with -1 for a gap, or chances.
+        table: labels, with -1 for a gap, or each class's score.
         classes: how many there are, or None if a label may be one that no model predicts.
         disputed: the rows on which the models do not all agree.
         scores: the table on the device.
@@ -107,10 +117,10 @@ class Pool(NamedTuple):
     scores: Scores
     sharpness: float
 
-    def totals(self, rows: np.ndarray, labels: np.ndarray) -> Float[np.ndarray, " models"]:
-        """Sum each model's scores on these rows, given their labels."""
+    def scores_on(self, rows: np.ndarray, labels: np.ndarray) -> Float[np.ndarray, "models some"]:
+        """Give each model's scores on these rows, which have these labels."""
         scores = self.table[:, rows] == labels if self.table.ndim == 2 else self.table[:, rows, labels.astype(int)]
-        return scores.sum(axis=1, dtype=float)
+        return scores.astype(float)
 
     def check_labels(self, name: str, labels: Float[np.ndarray, " some"]) -> None:
         """Reject anything but a class, or NaN for a skip."""
@@ -119,18 +129,22 @@ class Pool(NamedTuple):
         checks.reject_first(name, labels, ~known & ~np.isnan(labels), f"give {wanted}, or NaN to skip the row")
 
 
-def as_pool(experts: Experts) -> Pool:
-    """Check labels or chances, and lay them out for the search."""
+def as_scoring(experts: Experts, loss: Loss | None) -> Brier | None:
+    """Check the loss that is given, or else a game's own. None stands for accuracy."""
+    loss = experts.loss if loss is None and isinstance(experts, Game) else loss
+    if not isinstance(loss, Binary | ZeroOne | Brier | None):
+        raise ValueError(f"loss is {loss!r}, and a search ranks models by accuracy: give none, or jm.losses.Brier().")
+    return loss if isinstance(loss, Brier) else None
+
+
+def as_pool(experts: Experts, loss: Brier | None = None) -> Pool:
+    """Check labels or chances, and score them by their likeliest class, or by 1 less their Brier loss."""
     if checks.is_traced(experts):
         raise ValueError("experts is traced: a search asks for labels as it goes, so run it outside jit and vmap.")
     classes = None
     if isinstance(experts, Game):
-        if not (experts.is_binary or isinstance(experts.loss, ZeroOne)):
-            raise ValueError(
-                f"experts is a game with {type(experts.loss).__name__} loss, and a search ranks models by accuracy: "
-                "pass their labels or chances, bare or with jm.losses.ZeroOne."
-            )
-        experts, classes = experts.table, experts.loss.classes if isinstance(experts.loss, ZeroOne) else None
+        classes = experts.loss.classes if isinstance(experts.loss, ZeroOne) else None
+        experts = experts.experts
     table = checks.numeric("experts", experts)
     if table.ndim not in (2, 3) or not table.size or table.shape[2:] == (1,):
         raise ValueError(
@@ -148,28 +162,35 @@ def as_pool(experts: Experts) -> Pool:
             "in place of chances."
         )
     table = np.asarray(table)
-    if classes is None and table.ndim == 3:
-        checks.check_unit_interval("experts", table, missing="fill in missing predictions, or give a jm.Game")
-        table = np.asarray(Game(table, ZeroOne(table.shape[2])).table)
-    elif classes is None and jnp.issubdtype(table.dtype, jnp.floating):
-        checks.reject_first("experts", table, np.isnan(table), "fill it in, or give integer labels with -1 for a gap")
-        table = np.asarray(checks.snapped(table), np.float32)
-        checks.reject_first("experts", table, ~((table >= 0) & (table <= 1)), "give a chance, or labels as integers")
-        table = np.stack([1 - table, table], axis=-1)
-    elif classes is None:
+    if table.ndim == 2 and not jnp.issubdtype(table.dtype, jnp.floating):
         checks.reject_first("experts", table, table.astype(float) < -1, "number the classes from 0, with -1 for a gap")
-        classes = 2 if table.max() < 2 else None
-    return _of_chances(table) if table.ndim == 3 else _of_labels(table, classes)
+        return _of_labels(table, classes or (2 if table.max() < 2 else None))
+    if table.ndim == 2:
+        table = np.asarray(checks.snapped(table))
+        checks.reject_first("experts", table, (table < 0) | (table > 1), "give a chance, or labels as integers")
+        chances = np.stack([1 - table, table], axis=-1)
+    else:
+        scaled = np.asarray(Brier().checked(table))
+        chances = scaled if loss else table
+    if loss:
+        # The loss of a chance of a 1 is half that of two classes. A gap has the worst loss that there is.
+        squares = np.einsum("ftc,ftc->ft", chances, chances)[..., None] - 2 * chances + 1
+        return _of_scores(1 - np.nan_to_num(squares, nan=2) * (table.ndim - 1) / 2)
+    likeliest = chances == chances.max(axis=2, keepdims=True)
+    ties = likeliest.sum(axis=2, dtype=np.float32)
+    if ties.max() > 1:
+        return _of_scores(likeliest / np.maximum(ties, 1)[..., None])
+    return _of_labels(np.where(ties, likeliest.argmax(axis=2), -1), chances.shape[2])
 
 
-def _of_chances(chances: np.ndarray) -> Pool:
-    table = np.asarray(chances, np.float32)
+def _of_scores(scores: np.ndarray) -> Pool:
+    table = np.asarray(scores, np.float32)
     _, rows, classes = table.shape
     disputed = (table != table[:1]).any(axis=(0, 2))
-    spread = classes / (classes - 1) * (np.einsum("ftc,ftc->ft", table, table) - 1 / classes)
+    spread = classes / (classes - 1) * (np.einsum("ftc,ftc->ft", table, table) - table.sum(axis=2) ** 2 / classes)
     sharpness = np.sqrt(max(spread[:, disputed].mean(), 1e-6)) if disputed.any() else 1
-    scores = Chances(*jax.device_put((table.swapaxes(1, 2), np.ones((classes, rows), bool))))
-    return Pool(table, classes, disputed, scores, float(sharpness))
+    dense = Dense(*jax.device_put((table.swapaxes(1, 2), np.ones((classes, rows), bool))))
+    return Pool(table, classes, disputed, dense, float(sharpness))
 
 
 def _of_labels(labels: np.ndarray, classes: int | None) -> Pool:

@@ -10,8 +10,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax.game.rules import Experts
+from jaxminimax.losses.loss import Loss
 from jaxminimax.selection.bets import Batch, Draw, Standing, Wealth, certifying_weights, naming_weights, standing
-from jaxminimax.selection.pool import as_pool
+from jaxminimax.selection.estimates import Estimator
+from jaxminimax.selection.pool import as_pool, as_scoring
 
 
 class Answer(NamedTuple):
@@ -52,25 +54,29 @@ class Snapshot(NamedTuple):
     best: int
     accuracies: Float[np.ndarray, " models"]
     candidates: Bool[np.ndarray, " models"]
+    behind: Float[np.ndarray, " models"]
 
 
 class Search:
     """Find the most accurate of N models on a table of T rows, from few labels.
 
-    Call `ask` and `tell` in turns until `ask` returns no rows. A model that gives chances scores the chance that it
-    gave to the true class. The certificate is about this table, and holds whenever and however you stop.
+    Call `ask` and `tell` in turns until `ask` returns no rows. A model that gives chances answers with its likeliest
+    class, ties are shared, and a gap is wrong. The certificate is about this table, and holds whenever you stop.
 
     Args:
-        experts: (N, T) integer labels with -1 for a gap, which is wrong; (N, T) chances of a 1; (N, T, K) chances;
-            or a `Game` with the zero-one loss.
+        experts: (N, T) integer labels with -1 for a gap; (N, T) chances of a 1 or (N, T, K) chances, with NaN for a
+            gap; or a `Game` of those.
         key: decides the draws.
         budget: the number of labels to reach, with any that you bring. Draws then aim to name the best model, and go
             on until the budget is spent. Without a budget they aim to certify it, and stop when they have.
         confidence: a wrong certificate has a chance of at most 1 − confidence.
         tolerance: how far below the best accuracy a certified model may be. One point is 0.01.
+        loss: `losses.Brier()` finds the model with the best chances. Accuracy then means 1 less the mean Brier loss.
+        estimate: spend about half of the labels on unbiased `accuracies`, with `intervals`.
         answers: an earlier search's `answers`, to resume it.
 
     Attributes:
+        loss: the Brier loss, or None for accuracy.
         restarted: whether `answers` came from other draws than this search makes. They then count as labels that
             you brought, and the bets start afresh.
 
@@ -92,13 +98,17 @@ class Search:
         budget: int | None = None,
         confidence: float = 0.95,
         tolerance: float = 0.0,
+        loss: Loss | None = None,
+        estimate: bool = False,
         answers: Iterable[tuple[int, float, str]] = (),
     ) -> None:
         self._key = checks.need_key(key, "a search")
         self._budget = None if budget is None else checks.as_count("budget", budget, minimum=0)
         self._confidence = _share("confidence", confidence, "above 0 and below 1, such as 0.95", zero=False)
         tolerance = _share("tolerance", tolerance, "from 0 to below 1, such as 0.01 for one point", zero=True)
-        self._pool = as_pool(experts)
+        self._estimating = (self._budget or 0) if checks.as_flag("estimate", estimate) else None
+        self.loss = as_scoring(experts, loss)
+        self._pool = as_pool(experts, self.loss)
         self._rows = len(self._pool.disputed)
         self._tolerance_rows = tolerance * self._rows
         try:
@@ -134,7 +144,7 @@ class Search:
             usual = max(10, self.labels // 10)
             if self._budget is None and not count:
                 usual = min(usual, (self.labels_to_go or 0) // 2 + 1)
-            self._draw(min(count or usual, room), naming=self._budget is not None)
+            self._draw(self._budget is not None, min(count or usual, room), self._estimating)
         return self.pending[: min(count or room, room)]
 
     def tell(self, rows: ArrayInput, labels: ArrayInput) -> None:
@@ -150,13 +160,37 @@ class Search:
 
     @property
     def best(self) -> int:
-        """The index of the leader: the candidate with the highest estimated accuracy."""
+        """The index of the leader: the candidate that the fit expects to be the most accurate."""
         return self._now.leader
 
     @property
+    def behind(self) -> Float[np.ndarray, " models"]:
+        """(N,) estimates of the leader's accuracy less each model's. Unbiased ones, with `estimate`, may be below 0."""
+        return self._snapshot().behind
+
+    @property
     def accuracies(self) -> Float[np.ndarray, " models"]:
-        """(N,) estimates for the whole table. Their differences are far better known than their level."""
-        return np.clip(self._now.expected / self._rows, 0, 1)
+        """(N,) unbiased estimates for the whole table. They are NaN without `estimate`, and before any drawn label."""
+        return self._estimates(None)[1]
+
+    @property
+    def intervals(self) -> Float[np.ndarray, "models 2"]:
+        """(N, 2) bounds on the accuracies, which all hold together with the stated confidence. NaN without `estimate`.
+
+        They hold whenever you stop, unless they are those of a `fixed_budget`.
+        """
+        return self._estimates(len(self._pool.table))[::2].T
+
+    @property
+    def fixed_budget(self) -> bool:
+        """Whether a budget was set in advance and is spent, so that `intervals` are narrow normal approximations."""
+        return self._estimator.usable(self.labels)[1]
+
+    @property
+    def behind_intervals(self) -> Float[np.ndarray, "models 2"]:
+        """(N, 2) bounds on the gaps to the leader, which hold together whenever you stop. NaN without `estimate`."""
+        ends, behind = self._estimates(math.comb(len(self._pool.table), 2) or 1, self.best), self.behind
+        return np.c_[np.minimum(ends[0], behind), np.maximum(ends[2], behind)]
 
     @property
     def candidates(self) -> Bool[np.ndarray, " models"]:
@@ -204,7 +238,7 @@ class Search:
 
     @property
     def history(self) -> list[Snapshot]:
-        """The `labels`, `best`, `accuracies` and `candidates` before each batch, and now."""
+        """The `labels`, `best`, `accuracies`, `candidates` and `behind` before each batch, and now."""
         return list((self._history | {len(self._answers): self._snapshot()}).values())
 
     def __repr__(self) -> str:
@@ -214,6 +248,7 @@ class Search:
     def _clear(self) -> None:
         self._labels, self._answered = np.full(self._rows, np.nan), np.zeros(self._rows, bool)
         self._wealth = Wealth(self._pool, self._confidence, self._tolerance_rows > 0)
+        self._estimator = Estimator(self._pool)
         self._answers: list[Answer] = []
         self._history: dict[int, Snapshot] = {}
         self._batch: Batch | None = None
@@ -228,7 +263,14 @@ class Search:
         return self._standing
 
     def _snapshot(self) -> Snapshot:
-        return Snapshot(self.labels, self.best, self.accuracies, self.candidates)
+        accuracies, guessed = self.accuracies, np.maximum(self._now.lead, 0) / self._rows
+        behind = guessed if np.isnan(accuracies).any() else accuracies[self.best] - accuracies
+        return Snapshot(self.labels, self.best, accuracies, self.candidates, behind)
+
+    def _estimates(self, claims: int | None, reference: int = -1) -> Float[np.ndarray, "3 models"]:
+        if self._estimating is None:
+            return np.full((3, len(self._pool.table)), np.nan)
+        return self._estimator.estimate(self._now, self._labels, claims and (1 - self._confidence) / claims, reference)
 
     def _contest(self) -> tuple:
         free = self._pool.disputed & ~self._answered
@@ -239,15 +281,16 @@ class Search:
     def _certifying(self) -> tuple[Float[Array, " rows"], Float[Array, ""]]:
         return certifying_weights(*self._contest(), self._wealth.needed(self.best).astype(np.float32))
 
-    def _draw(self, size: int, *, naming: bool) -> None:
-        answered = len(self._answers)
-        start = answered if self._batch is None else self._batch.draw.start
-        weights = naming_weights(*self._contest()) if naming else self._certifying()[0]
-        if np.asarray(weights).any():
-            self._batch = Batch(
-                self._key, Draw(naming, start, answered, size), weights, self._now, self._tolerance_rows
-            )
-            self._at_draw, self._history[answered] = self._now, self._snapshot()
+    def _draw(self, naming: bool, size: int, estimating: int | None) -> None:
+        now, answered = self._now, len(self._answers)
+        draw = Draw(naming, answered if self._batch is None else self._batch.draw.start, answered, size, estimating)
+        weights = np.asarray(naming_weights(*self._contest()) if naming else self._certifying()[0])
+        if estimating is not None:
+            weights = self._estimator.weights(now, weights, ~self._answered, naming)
+        if weights.any():
+            self._at_draw, self._history[answered] = now, self._snapshot()
+            self._batch = Batch(self._key, draw, weights, now, self._tolerance_rows)
+            self._estimator.add(self._batch, now, weights)
 
     def _record(self, row: int, label: float) -> None:
         if self._answered[row] and (math.isnan(label) or label == self._labels[row]):
@@ -270,7 +313,7 @@ class Search:
             if draw := batches.pop(before, None):
                 if len(self.pending):
                     return False
-                self._draw(draw.size, naming=draw.naming)
+                self._draw(draw.naming, draw.size, draw.estimating)
             self._record(row, label)
             if len(self._answers) > before and self._answers[-1].draw != (answer.draw if answer.draw in names else ""):
                 return False

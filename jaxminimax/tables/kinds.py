@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool, Shaped
 
 from jaxminimax.tables import cells
 from jaxminimax.tables.cells import TRUTH
@@ -43,21 +43,6 @@ def with_classes(experts: Shaped[np.ndarray, "experts rounds *classes"], count: 
 def are_disputed(table: Table) -> Bool[np.ndarray, " rounds"]:
     spread = np.fmax.reduce(table.experts) > np.fmin.reduce(table.experts)
     return spread.any(axis=1) if spread.ndim == 2 else spread
-
-
-def gives_chances(table: Table) -> bool:
-    """Whether any prediction is less than sure. Halves alone are votes with gaps."""
-    return table.experts.dtype.kind == "f" and any((2 * row % 1 > 0).any() for row in table.experts)
-
-
-def accuracies(table: Table) -> Float[np.ndarray, " experts"]:
-    """Each expert's mean chance of being right, in a table that has every outcome."""
-    if table.experts.ndim == 3:
-        right = table.experts[:, np.arange(len(table.ids)), table.outcomes.astype(int)]
-        present = np.maximum(np.count_nonzero(~np.isnan(right), axis=0), 1)
-        return np.where(np.isnan(right), np.nansum(right, axis=0) / present, right).mean(axis=1)
-    right = table.experts == table.outcomes if has_classes(table) else 1 - np.abs(table.experts - table.outcomes)
-    return right.mean(axis=1)
 
 
 SKIPS = ("skip", "skipped", "?")

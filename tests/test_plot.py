@@ -177,6 +177,12 @@ def test_of_a_large_pool_only_the_lessons_points_are_drawn_in_order(ax):
     assert ax.images[0].get_array()[[29, 30, 31]].tolist() == [[1, 2], [1, 0], [2, 0]]
 
 
+def test_a_lesson_with_three_classes_shades_the_answers_that_are_not_the_targets(ax):
+    jm.plot.lesson(lesson_of([1], [2], 3, 0), [[1, 2], [1, 1], [0, -1]], ax=ax)
+    assert ax.images[0].get_array().tolist() == [[0, 0], [0, 1], [1, 1]]
+    assert lines(ax)["rival contradicted"].tolist() == [[1, 1], [1, 2]]
+
+
 def test_an_empty_lesson_is_drawn_too(ax):
     assert jm.plot.lesson(lesson_of([], [], 1, 0), [[0, 1]], ax=ax).images[0].get_array().tolist() == [[0, 1]]
 

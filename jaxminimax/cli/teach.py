@@ -35,8 +35,8 @@ def teach(
     time_limit: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="For the exact search.")] = 60,
     threshold: Annotated[float | None, Threshold] = None,
     slack: Annotated[int, _variant("The receiver may pick any model within K mistakes of the best.", "K", min=0)] = 0,
-    flips: Annotated[int, _variant("An adversary may flip B labels.", "B", min=0)] = 0,
-    noise: Annotated[float, _variant("Each label is flipped with this probability.", "P")] = 0.0,
+    flips: Annotated[int, _variant("An adversary may change B labels.", "B", min=0)] = 0,
+    noise: Annotated[float, _variant("The chance that a label becomes another class.", "P")] = 0.0,
     failure: Annotated[float, _variant("The most that the chance of failure may be, with --noise.", "P")] = 0.05,
     tolerance: Annotated[
         float | None, _variant("Any model will do whose error rate is at most this much above the target's.", "RATE")
@@ -63,9 +63,9 @@ def teach(
     options: Any = {"method": method.value, "time_limit": time_limit, "failure": failure, "outcomes": outcomes}
     # The only warning is for a search that ran out of time, which the report states.
     with progress("Choosing rows"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        lesson = teaching.teach(hypotheses, index, **variants | options)
+        lesson = teaching.teach(hypotheses, index, classes=max(len(table.class_names), 2), **variants | options)
     if output is not None:
-        files.write(beside_ids(table, *_distinct(lesson), table.details.columns), output, known, force)
+        files.write(beside_ids(table, *_distinct(table, lesson), table.details.columns), output, known, force)
     _show(table, lesson, variants, as_json)
 
 
@@ -86,12 +86,17 @@ def _row_name(table: "Table", row: int) -> str:
 
 
 def _hypotheses(table: "Table", threshold: float | None) -> np.ndarray:
-    """Give the predictions as 0 and 1, with a note if that took rounding."""
-    if table.experts.ndim == 3 or table.experts.dtype.kind == "i" or not table.classes:
-        hint = "pass --positive VALUE to teach one class against the rest" if table.classes else "leave out --loss"
-        raise ValueError(f"teaching needs predictions of 0 or 1: {hint}.")
-    if table.loss:
+    """Give the predictions as classes, with a note if that took rounding."""
+    if table.loss not in (None, "zero-one"):
         raise ValueError(f"teaching counts wrong answers: leave out --loss {table.loss}.")
+    if table.loss and threshold is not None:
+        raise ValueError("--threshold is for chances of a 1: leave it out, or name that class with --positive VALUE.")
+    if table.experts.ndim == 3:
+        note("Read each prediction as its likeliest class, and a tie as no answer.")
+        likeliest = table.experts == table.experts.max(axis=2, keepdims=True)
+        return np.where(likeliest.sum(axis=2) == 1, likeliest.argmax(axis=2), -1)
+    if table.loss:
+        return table.experts
     if threshold is not None:
         if not 0 <= threshold < 1:
             raise ValueError(f"--threshold is {threshold:g}: give a number from 0 to below 1, such as 0.5.")
@@ -122,11 +127,12 @@ def _outcomes(table: "Table") -> np.ndarray | None:
     return table.outcomes
 
 
-def _distinct(lesson: "Lesson") -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _distinct(table: "Table", lesson: "Lesson") -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """List each row once, in the lesson's order, with its facts."""
     _, firsts, times = np.unique(lesson.points, return_index=True, return_counts=True)
     firsts, times = np.sort(firsts), times[np.argsort(firsts)]
-    facts = {"label": lesson.labels[firsts].astype(int), "times": times, "contradicts": lesson.covers[firsts]}
+    labels = np.array(table.class_names if table.loss else [0, 1])[lesson.labels[firsts]]
+    facts = {"label": labels, "times": times, "contradicts": lesson.covers[firsts]}
     return lesson.points[firsts], facts | {"lie": lesson.lies[firsts]}
 
 
@@ -134,7 +140,7 @@ def _show(table: "Table", lesson: "Lesson", variants: dict[str, Any], as_json: b
     from jaxminimax.tables import cells
     from jaxminimax.tables.sheet import counted, listed
 
-    (rows, facts), target = _distinct(lesson), table.names[lesson.target]
+    (rows, facts), target = _distinct(table, lesson), table.names[lesson.target]
     ids = cells.text(table.ids.iloc[rows]).to_pylist()
     acceptable = [table.names[k] for k in np.flatnonzero(lesson.acceptable)]
     if as_json:
@@ -169,7 +175,7 @@ def _show(table: "Table", lesson: "Lesson", variants: dict[str, Any], as_json: b
     cells_by_row = zip(*columns.values(), labels, facts["times"], facts["contradicts"], strict=True)
     show_table([*columns, "Label", "Times", "Rivals contradicted"], cells_by_row, len(columns))
     if others and variants["tolerance"] is None:
-        say(f"No row can tell it from {listed(others)}, whose predictions are the same.")
+        say(f"No row can tell it from {listed(others)}, whose predictions are the same wherever it answers.")
     elif others:
         say(f"Within the tolerance, and so no rivals: {listed(others)}.")
 

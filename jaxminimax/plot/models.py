@@ -117,19 +117,22 @@ def lesson(lesson: Lesson, hypotheses: ArrayInput, *, ax: Axes | None = None) ->
     if not isinstance(lesson, Lesson):
         raise ValueError(f"lesson is a {type(lesson).__name__}: pass what teaching.teach returned.")
     table = np.asarray(checks.numeric("hypotheses", hypotheses))
-    fits = table.ndim == 2 and len(table) == len(lesson.acceptable) and lesson.points.max(initial=0) < table.shape[1]
+    fits = table.ndim == 2 and len(table) == len(lesson.acceptable) and lesson.points.ndim == 1
+    fits = fits and lesson.points.max(initial=0) < table.shape[1]
     if not fits or (table[lesson.source, lesson.points] != lesson.labels).any():
         raise ValueError(f"hypotheses, of shape {table.shape}, is not the lesson's class: pass what teach was given.")
     points, first, copies = np.unique(lesson.points, return_index=True, return_counts=True)
     whole = table.shape[1] <= _MOST_COLUMNS or not len(points)
     shown = np.arange(table.shape[1]) if whole else points[np.argsort(first)]
     columns = points if whole else np.argsort(np.argsort(first))
-    checks.check_binary("hypotheses", table)
-    grid = (table[:, shown] != 0).astype(np.uint8)
-    rows, which = np.nonzero((grid[:, columns] != lesson.labels[first]) & ~lesson.acceptable[:, None])
+    is_binary = np.isin(table, (0, 1)).all()
+    grid = (table[:, shown] != (0 if is_binary else table[lesson.target, shown])).astype(np.uint8)
+    rows, which = np.nonzero((table[:, points] != lesson.labels[first]) & ~lesson.acceptable[:, None])
 
-    ax = style.axes(ax)
-    handles: list[Any] = [Patch(fc=colour, ec="0.5", label=f"says {i}") for i, colour in enumerate((_ZERO, _ONE))]
+    ax, meanings = style.axes(ax), ("says 0", "says 1") if is_binary else ("as the target", "another answer")
+    handles: list[Any] = [
+        Patch(fc=fill, ec="0.5", label=name) for fill, name in zip((_ZERO, _ONE), meanings, strict=True)
+    ]
     if len(grid) <= _MOST_CROSSED_ROWS:
         handles += ax.plot(columns[which], rows, "x", color=_RULED_OUT, markersize=4.5, label="rival contradicted")
     else:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 from scipy.special import ndtr, stdtrit
 
 from jaxminimax.selection.bets import TINY, Batch, PerModel, Standing

@@ -8,6 +8,7 @@ from jaxminimax.teaching.dimensions import (
     teaching_dimension,
     vc_dimension,
 )
+from jaxminimax.teaching.inventing import invent
 from jaxminimax.teaching.receiver import Delivery, receive, transmit
 from jaxminimax.teaching.sender import Compression, Lesson, compress, teach
 
@@ -20,6 +21,7 @@ __all__ = [
     "classes",
     "compress",
     "greedy_cover",
+    "invent",
     "littlestone_dimension",
     "receive",
     "recursive_teaching_dimension",

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxminimax._checks import ArrayInput, as_count, check_binary, is_binary, is_traced, numeric
-from jaxminimax.teaching.receiver import all_binary, as_hypotheses, as_target
+from jaxminimax.teaching.receiver import are_classes, as_hypotheses, as_target
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,12 +23,16 @@ Index = int | Array
 Table = Shaped[Array, "hypotheses points"]
 
 
-def _row(table: Table, index: Array) -> Bool[Array, " points"]:
-    return lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False).astype(bool)
+def _row(table: Table, index: Array) -> Shaped[Array, " points"]:
+    return lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
 
 
-def count_ones(table: Table, chosen: Bool[Array, " hypotheses"]) -> Int[Array, " points"]:
-    """Sum the chosen rows, reading no others."""
+def _is_gap(labels: Array) -> Array:
+    return labels.astype(jnp.int32) < 0
+
+
+def count_differences(table: Table, labels: Array, chosen: Bool[Array, " hypotheses"]) -> Int[Array, " points"]:
+    """Count on each point the chosen rows that differ from the labels, reading no other rows."""
     count, pool = table.shape
     width = min(_MOST_LANES, 1 + count // 256)
     per_step = _FUSED_READS * width
@@ -37,7 +41,7 @@ def count_ones(table: Table, chosen: Bool[Array, " hypotheses"]) -> Int[Array, "
     rows = jnp.zeros(room, jnp.int32).at[jnp.where(chosen, places - 1, room)].set(indices, mode="drop")
 
     def read(block: Array) -> Array:
-        return table.at[block].get(mode="promise_in_bounds", wrap_negative_indices=False).astype(bool)
+        return table.at[block].get(mode="promise_in_bounds", wrap_negative_indices=False) != labels[None]
 
     def add(step: Array, lanes: Array) -> Array:
         blocks = lax.dynamic_slice_in_dim(rows, step * per_step, per_step).reshape(_FUSED_READS, width)
@@ -49,13 +53,13 @@ def count_ones(table: Table, chosen: Bool[Array, " hypotheses"]) -> Int[Array, "
     lanes = jnp.zeros((width, pool), jnp.uint16 if room < width * 2**16 else jnp.int32)
     total = sum(lane.astype(jnp.int32) for lane in lax.fori_loop(jnp.int32(0), steps, add, lanes))
     padding = steps * per_step - places[-1]  # the last block was filled up with row 0
-    return total - jnp.where(table[0].astype(bool), padding, 0)
+    return total - jnp.where(table[0] != labels, padding, 0)
 
 
 def _hash(rows: Shaped[Array, "... points"], salt: int) -> Array:
-    """Hash each row linearly, so that two different rows agree with probability 2^-32."""
+    """Hash each row linearly, so that two different rows all but never agree."""
     weights = np.random.default_rng(salt).integers(2**32, size=rows.shape[-1], dtype=np.uint32)
-    terms = jnp.where(rows.astype(bool), jnp.broadcast_to(weights, rows.shape), jnp.uint32(0))
+    terms = rows.astype(jnp.int32).astype(jnp.uint32) * jnp.broadcast_to(weights, rows.shape)
     return terms.sum(-1, dtype=jnp.uint32)
 
 
@@ -113,7 +117,7 @@ class Cover:
 class _Progress(NamedTuple):
     owed: Int[Array, " hypotheses"]  # the covers that each rival still needs
     paid: Bool[Array, " hypotheses"]  # the rivals that the last example covered
-    ones: Int[Array, " points"]  # the sum of the rows, weighted by `owed` before that example
+    gains: Int[Array, " points"]  # the sum of `owed`, before that example, over the rivals that each point covers
     bound: Float[Array, ""]
     cover: Cover
 
@@ -135,8 +139,12 @@ def covers_needed(slack: Any, flips: Any, count: int) -> int:
 
 @jax.jit
 def distinct_rivals(table: Table, target: Array, acceptable: Bool[Array, " hypotheses"]) -> tuple[Array, Array]:
-    """Mark one copy of each row that is neither the target's nor acceptable; also give `first_copies`."""
-    firsts = first_copies(table)
+    """Mark one copy of each row that contradicts the target and is not acceptable; also give `first_copies`."""
+    firsts, gaps = first_copies(table), _is_gap(labels := _row(table, target))
+    if table.dtype != bool:
+        acceptable |= lax.cond(
+            gaps.any(), lambda: ((table == labels[None]) | gaps[None]).all(axis=1), lambda: acceptable
+        )
     rivals = jnp.zeros(len(table), bool).at[firsts].max(~acceptable)
     return rivals.at[firsts[target]].set(False), firsts
 
@@ -147,14 +155,13 @@ def cover_rivals(table: Table, source: Array, rivals: Bool[Array, " hypotheses"]
     labels = _row(table, source)
 
     def send(progress: _Progress) -> _Progress:
-        owed, paid, ones, bound, cover = progress
+        owed, paid, gains, bound, cover = progress
         left, most, total = owed > 0, owed.max(), owed.sum(dtype=jnp.int32)
         # Subtract the rivals just covered, or sum those left if they are fewer and all owe the same.
         is_first = cover.length == 0
         afresh = is_first | (jnp.all(~left | (owed == most)) & (left.sum() < paid.sum()))
-        counted = count_ones(table, jnp.where(afresh, left, paid))
-        ones = jnp.where(afresh, most * counted, ones - counted)
-        gains = jnp.where(labels, total - ones, ones)
+        counted = count_differences(table, labels, jnp.where(afresh, left, paid))
+        gains = jnp.where(_is_gap(labels), 0, jnp.where(afresh, most * counted, gains - counted))
 
         # The active learner still holds the source, with weight `need`, and wants an even split.
         point = jnp.argmax(jnp.where(active, jnp.minimum(gains, total + need - gains), gains))
@@ -164,7 +171,7 @@ def cover_rivals(table: Table, source: Array, rivals: Bool[Array, " hypotheses"]
 
         # Reading a column misses the cache on every row, so rivals that are done read the source's instead.
         rows = jnp.where(left, jnp.arange(len(table), dtype=jnp.int32), source)
-        paid = table[rows, point.astype(jnp.int32)].astype(bool) != labels[point]
+        paid = table[rows, point.astype(jnp.int32)] != labels[point]
         cover = replace(
             cover,
             counts=cover.counts.at[point].add(1),
@@ -172,7 +179,7 @@ def cover_rivals(table: Table, source: Array, rivals: Bool[Array, " hypotheses"]
             covers=jnp.where(is_first, gains // need, cover.covers),
             length=cover.length + 1,
         )
-        return _Progress(jnp.where(best > 0, owed - paid.astype(jnp.int32), 0), paid, ones, bound, cover)
+        return _Progress(jnp.where(best > 0, owed - paid.astype(jnp.int32), 0), paid, gains, bound, cover)
 
     zeros, zero = jnp.zeros(table.shape[1], jnp.int32), jnp.int32(0)
     empty = Cover(zeros, labels.astype(jnp.int32), zeros - 1, zeros, zero, zero)
@@ -187,7 +194,7 @@ def _cover_if_valid(
     table: Array, target: Array, slack: Array, flips: Array, acceptable: Array, active: bool, check_table: bool
 ) -> Cover:
     limit = most_covers(len(table))
-    valid = all_binary(table) if check_table else jnp.array(True)
+    valid = are_classes(table, -1).all() if check_table else jnp.array(True)
     valid &= is_binary(acceptable.astype(jnp.float32)).all()
     for number, end in (target, len(table)), (slack, limit), (flips, limit):
         valid &= (number >= 0) & (number.astype(jnp.float32) < end)
@@ -221,7 +228,7 @@ def greedy_cover(
     """Find the greedy lesson, at most 1 + ln N times as long as the shortest. Any argument may be traced.
 
     Args:
-        hypotheses: (N, T) labels, 0 or 1, a row each.
+        hypotheses: (N, T) classes from 0, a row each, with −1 for no answer.
         target: the row to send. The labels are always its own.
         slack: the receiver may return any row within this many mistakes of the best.
         flips: an adversary may flip this many labels.
@@ -243,7 +250,7 @@ def active_cover(
     """Choose the points that best halve the hypotheses left: a heuristic. Any argument may be traced.
 
     Args:
-        hypotheses: (N, T) labels, 0 or 1, a row each.
+        hypotheses: (N, T) classes from 0, a row each, with −1 for no answer.
         target: the row to send. The labels are always its own.
         slack: the receiver may return any row within this many mistakes of the best.
         flips: an adversary may flip this many labels.

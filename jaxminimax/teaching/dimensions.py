@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 from jaxtyping import Bool
 
-from jaxminimax._checks import ArrayInput, as_count
+from jaxminimax._checks import ArrayInput, as_count, check_binary
 from jaxminimax.teaching.program import distinct_rows
 from jaxminimax.teaching.receiver import as_hypotheses, require_concrete
 from jaxminimax.teaching.sender import teach
@@ -21,7 +21,9 @@ _Class = Bool[np.ndarray, "hypotheses points"]
 def _reduced(hypotheses: ArrayInput, limit: int, alternative: str) -> _Class:
     """Keep one of each row, and one point for each way of splitting the rows. No dimension changes."""
     require_concrete("A dimension", "call it on a concrete class", hypotheses)
-    table, limit = np.asarray(as_hypotheses(hypotheses), bool), as_count("limit", limit)
+    table, limit = np.asarray(as_hypotheses(hypotheses)), as_count("limit", limit)
+    check_binary("hypotheses", table)
+    table = table.astype(bool)
     rows = distinct_rows(table)
     size = f"{len(rows):,} distinct rows"
     if len(rows) * math.log2(len(rows)) <= limit:  # telling N rows apart takes log2 N points

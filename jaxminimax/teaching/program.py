@@ -5,6 +5,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
@@ -16,6 +17,7 @@ from jaxminimax._checks import as_nonnegative
 
 # HiGHS reads its clock too seldom on larger programs.
 _MOST_ENTRIES = 2_000_000
+_MOST_CLASS_COVERS = 10_000
 _SOLVED, _INFEASIBLE = 0, 2
 Differs = Bool[np.ndarray, "rivals points"]
 Counts = Int[np.ndarray, " points"]
@@ -23,11 +25,12 @@ Counts = Int[np.ndarray, " points"]
 
 @dataclass(frozen=True)
 class Noise:
-    """A chance of a flip, a budget for failure, and the lead in mistakes that the sender must keep."""
+    """The chance that a label becomes a uniform other class, a budget for failure, and the lead to be kept."""
 
     rate: float
     failure: float
     need: int
+    classes: int = 2
 
     @property
     def budget(self) -> float:
@@ -37,14 +40,27 @@ class Noise:
     def risk(self, covers: Any) -> Float[np.ndarray, "..."]:
         """Compute the chance that a rival covered so often ends fewer than `need` mistakes behind."""
         covers = np.asarray(covers, np.int64)
+        if self.classes > 2:
+            return self._risks[np.minimum(covers, len(self._risks) - 1)]
         # After x flips it is covers - 2x behind.
         harmless = (covers - self.need) // 2
         return np.where(harmless < 0, 1.0, bdtrc(np.maximum(harmless, 0), covers, self.rate))
 
+    @cached_property
+    def _risks(self) -> Float[np.ndarray, " covers"]:
+        """The risks until they are negligible. A cover moves the lead by −1, 0 or 1, and so never raises the risk."""
+        other = self.rate / (self.classes - 1)
+        leads, risks = np.ones(1), [1.0]
+        while risks[-1] > 1e-18 * self.failure and len(risks) <= _MOST_CLASS_COVERS:
+            leads = np.convolve(leads, [other, self.rate - other, 1 - self.rate])
+            risks.append(leads[: len(risks) + self.need].sum())
+        return np.array(risks)
+
     def levels(self, rivals: int, limit: int) -> tuple[int, int]:
         """Find the count that every rival needs, and a count that suffices if every rival has at least it."""
-        # Two more covers always lower the risk. It dips at need + 2j, and peaks one cover later.
-        dips, peaks = range(self.need, limit + 1, 2), range(self.need + 1, limit + 1, 2)
+        # Two more covers always lower the risk. With two classes it dips at need + 2j, and peaks one cover later.
+        step, limit = (2, limit) if self.classes == 2 else (1, min(limit, _MOST_CLASS_COVERS))
+        dips, peaks = range(self.need, limit + 1, step), range(self.need + step - 1, limit + 1, step)
         needed = bisect_left(dips, True, key=lambda level: bool(self.risk(level) <= self.budget))
         enough = bisect_left(peaks, True, key=lambda level: bool(rivals * self.risk(level) <= self.failure))
         if enough == len(peaks):
@@ -85,22 +101,22 @@ class Noise:
                 return counts
 
 
-def as_noise(noise: Any, failure: Any, need: int) -> Noise | None:
+def as_noise(noise: Any, failure: Any, need: int, classes: int) -> Noise | None:
     """Check a request. A channel without noise gives None."""
     rate, budget = float(as_nonnegative("noise", noise)), float(as_nonnegative("failure", failure))
-    if rate >= 0.5:
-        raise ValueError(f"noise is {rate:g}, at which no number of examples helps: give a rate below 0.5.")
+    if rate >= (chance := (classes - 1) / classes):
+        raise ValueError(f"noise is {rate:g}, at which no number of examples helps: give a rate below {chance:.3g}.")
     if budget >= 1:
         raise ValueError(f"failure is {budget:g}, which asks for nothing: give a probability below 1.")
     if rate and not budget:
         raise ValueError("failure is 0, but noise may flip every label: raise it, or use flips in place of noise.")
-    return Noise(rate, budget, need) if rate else None
+    return Noise(rate, budget, need, classes) if rate else None
 
 
-def distinct_rows(table: Bool[np.ndarray, "rows columns"]) -> Int[np.ndarray, " distinct"]:
+def distinct_rows(table: np.ndarray) -> Int[np.ndarray, " distinct"]:
     """Find the index of the first copy of each row, in order."""
-    packed = np.ascontiguousarray(np.packbits(table, axis=1))
-    return np.sort(np.unique(packed.view(f"V{packed.shape[1]}"), return_index=True)[1])
+    packed = np.ascontiguousarray(np.packbits(table, axis=1) if table.dtype == bool else table)
+    return np.sort(np.unique(packed.view(f"V{packed[0].nbytes}"), return_index=True)[1])
 
 
 def _check_size(entries: int) -> None:

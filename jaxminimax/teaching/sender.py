@@ -30,7 +30,7 @@ class Lesson:
     """Labelled points, without padding. A point that is sent several times is listed that often.
 
     Attributes:
-        points: (L,) the examples' columns. The copies of a point stand together.
+        points: (L,) the examples' columns, or from `invent` (L, d) coordinates. A point's copies stand together.
         labels: (L,) their labels.
         lies: (L,) where the label is not the target's.
         covers: (L,) how many distinct unacceptable rows each example contradicts.
@@ -42,8 +42,8 @@ class Lesson:
         method: how the points were chosen.
     """
 
-    points: Int[np.ndarray, " examples"]
-    labels: Int[np.ndarray, " examples"]
+    points: np.ndarray
+    labels: np.ndarray
     lies: Bool[np.ndarray, " examples"]
     covers: Int[np.ndarray, " examples"]
     acceptable: Bool[np.ndarray, " hypotheses"]
@@ -65,7 +65,8 @@ class Lesson:
         """List a row per example, with columns `point`, `label`, `lie` and `covers`."""
         import pandas as pd
 
-        return pd.DataFrame({"point": self.points, "label": self.labels, "lie": self.lies, "covers": self.covers})
+        points = self.points if self.points.ndim == 1 else list(self.points)
+        return pd.DataFrame({"point": points, "label": self.labels, "lie": self.lies, "covers": self.covers})
 
     def __repr__(self) -> str:
         facts = [f"{len(self)} example{'' if len(self) == 1 else 's'} for target {self.target}", self.method]
@@ -83,7 +84,8 @@ def _on_device(table: Any) -> jax.Array:
     padded = [4 ** max(2, math.ceil(math.log2(size) / 2)) for size in table.shape]
     if math.prod(padded) <= _PADDED_ENTRIES:
         rows, columns = np.subtract(padded, table.shape)
-        table = np.pad(np.pad(np.asarray(table, bool), [(0, rows), (0, 0)], "edge"), [(0, 0), (0, columns)])
+        table = np.asarray(table, bool if isinstance(table, jax.Array) else None)
+        table = np.pad(np.pad(table, [(0, rows), (0, 0)], "edge"), [(0, 0), (0, columns)])
     return table if isinstance(table, jax.Array) else jax.device_put(table)
 
 
@@ -115,12 +117,12 @@ class _CoverProblem:
     active: bool
 
     @cached_property
-    def host(self) -> Bool[np.ndarray, "hypotheses points"]:
-        return np.asarray(self.table, bool)
+    def host(self) -> np.ndarray:
+        return np.asarray(self.table)
 
     def differs(self, source: int, points: Any = slice(None)) -> Bool[np.ndarray, "rivals points"]:
         columns = self.host[:, points]
-        return columns[np.asarray(self.rivals)] != columns[source]
+        return (columns[np.asarray(self.rivals)] != columns[source]) & (columns[source] >= 0)
 
     def cover(self, source: int, need: int) -> Cover:
         cover = cover_rivals(self.table, np.int32(source), self.rivals, np.int32(need), self.active)
@@ -173,21 +175,23 @@ def teach(
     failure: float = 0.05,
     tolerance: float | None = None,
     outcomes: ArrayInput | None = None,
+    classes: int | None = None,
     lie: bool = True,
     time_limit: float | None = 60.0,
 ) -> Lesson:
     """Choose examples on which every hypothesis with the fewest mistakes is acceptable.
 
     Args:
-        hypotheses: 0/1, of shape (N, T). Identical rows are one hypothesis.
+        hypotheses: (N, T) classes from 0, a row each. −1 is no answer, which is always wrong and is never sent.
         target: the index of the row to send.
         method: greedy cover, an exact integer program, or the active learner's halving heuristic.
         slack: the receiver may return any row within this many mistakes of the best.
-        flips: an adversary may flip this many labels.
-        noise: each label is flipped with this probability, below 1/2.
+        flips: an adversary may change this many labels.
+        noise: the probability that a label becomes a uniform other class, below (K − 1)/K.
         failure: the greatest chance of failure that `noise` may leave.
         tolerance: a row is acceptable if its mean error is at most this much above the target's.
         outcomes: the (T,) labels that errors are counted against; by default the target's row.
+        classes: K, if there are more than the table shows.
         lie: whether the labels may be those of another acceptable row, where that is shorter.
         time_limit: seconds for the exact search, or None for no limit. After that it warns, and returns the
             best lesson it has, whose `.optimal` is False.
@@ -207,12 +211,13 @@ def teach(
     table = receiver.as_hypotheses(hypotheses)
     count = len(table)
     target, need = receiver.as_target(target, count), covers_needed(slack, flips, count)
-    channel = as_noise(noise, failure, need)
+    classes = receiver.count_classes(table, classes)
+    channel = as_noise(noise, failure, need, classes)
 
     device = _on_device(table)
     acceptable = np.zeros(len(device), bool)
     if tolerance is not None or outcomes is not None:
-        acceptable[:count] = receiver.acceptable_rows(np.asarray(table, bool), target, tolerance, outcomes)
+        acceptable[:count] = receiver.acceptable_rows(np.asarray(table), target, tolerance, outcomes, classes)
         acceptable[count:] = acceptable[count - 1]
     # The first cover is queued before anything is fetched, so the device does not wait for the host.
     rivals, firsts = distinct_rivals(device, np.int32(target), acceptable)
@@ -283,7 +288,7 @@ def compress(hypotheses: ArrayInput, points: ArrayInput, labels: ArrayInput, **o
     be the longer of the two.
 
     Args:
-        hypotheses: (N, T) labels, 0 or 1, a row each.
+        hypotheses: (N, T) classes from 0, a row each, with −1 for no answer.
         points: (n,) the sample's columns.
         labels: (n,) their labels.
         **options: keywords of `teach`.
@@ -298,9 +303,11 @@ def compress(hypotheses: ArrayInput, points: ArrayInput, labels: ArrayInput, **o
     """
     receiver.require_concrete("compress", "combine receive and greedy_cover", hypotheses, points, labels)
     table = receiver.as_hypotheses(hypotheses)
-    points, labels = receiver.as_examples(points, labels, table.shape[1])
+    points, labels = receiver.as_examples(
+        points, labels, table.shape[1], receiver.count_classes(table, options.get("classes")) == 2
+    )
     mistakes = receiver.count_mistakes(table, points, labels)
     learned = int(mistakes.argmin())
-    best = np.asarray(table)[mistakes == mistakes[learned]].astype(bool)
+    best = np.asarray(table)[mistakes == mistakes[learned]]
     lesson = teach(table, learned, **options)
     return Compression(lesson, learned, int(mistakes[learned]), len(distinct_rows(best)) - 1, len(points))

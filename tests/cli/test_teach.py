@@ -55,3 +55,12 @@ def test_refusals_name_the_setting(run):
     assert "'twin'" in run("teach - --target twins", MODELS).error
     assert "Error: noise is 0.6" in run("teach - --target a --noise 0.6", MODELS).error
     assert "use flips in place" in run("teach - --target a --noise 0.1 --failure 0", MODELS).error
+
+
+def test_classes_are_taught_by_name_and_a_gap_is_never_sent(run):
+    table = "id,a,b,c,d\np,,Ant,Ant,Bee\nq,Cat,Bee,Cat,Cat\nr,Bee,Bee,Ant,\n"
+    found = run("teach - --target a --json --output lesson.csv", table).json
+    assert [(row["id"], row["label"]) for row in found["rows"]] == [("r", "Bee"), ("q", "Cat")]
+    assert pd.read_csv("lesson.csv")["label"].tolist() == ["Bee", "Cat"]
+    assert "Cat" in run("teach - --target a --noise 0.55 --flips 1", table).out
+    assert "--positive" in run("teach - --target a --threshold 0.5", table).error

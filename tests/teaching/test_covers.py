@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxminimax.teaching import active_cover, classes, greedy_cover, teach
-from jaxminimax.teaching.covers import count_ones, first_copies
+from jaxminimax.teaching.covers import count_differences, first_copies
 from tests.teaching.oracles import random_class, recounted_points
 
 
@@ -86,11 +86,13 @@ def test_rows_that_differ_only_late_are_told_apart():
 
 def test_counts_do_not_overflow_on_a_tall_class():
     rows = 1_100_000
-    assert jax.jit(count_ones)(np.ones((rows, 1), bool), np.ones(rows, bool)).tolist() == [rows]
+    assert jax.jit(count_differences)(np.ones((rows, 1), bool), np.zeros(1, bool), np.ones(rows, bool)).tolist() == [
+        rows
+    ]
 
 
 def test_chosen_rows_are_summed_across_lanes():
-    table, count = random_class(0, 1000, 7), jax.jit(count_ones)
+    table, count = random_class(0, 1000, 7), jax.jit(count_differences)
     for share in 0, 0.01, 0.5, 1:
         chosen = np.random.default_rng(1).random(1000) < share
-        assert count(table, chosen).tolist() == table[chosen].sum(axis=0).tolist()
+        assert count(table, table[5], chosen).tolist() == (table[chosen] != table[5]).sum(axis=0).tolist()

@@ -1,7 +1,11 @@
+import io
 import itertools
 import subprocess
 import sys
+import warnings
+from xml.etree import ElementTree
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -188,6 +192,30 @@ def test_an_empty_lesson_is_drawn_too(ax):
 
 
 RECORD = record_of(EXPERTS[0], QUERIED)
+CODES = "a\x1b]0;x\x07\x9b\r\t\u202e\uffff\ud800"
+NAMES = [CODES[:-1], "b"]  # a data frame cannot hold half a surrogate pair
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: jm.plot.game(RECORD, EXPERTS, OUTCOMES, label=CODES, cost=1),
+        lambda: jm.plot.profile(jm.Profile(*[OUTCOMES] * 4, ProfileErrors(*[OUTCOMES] * 4)), label=CODES),
+        lambda: jm.plot.weights(np.eye(2), [CODES, "b"]),
+        lambda: jm.plot.selection(jm.selection.Search(np.eye(2, dtype=int), key=jax.random.key(0)), NAMES),
+        lambda: jm.plot.labels({CODES: jm.Simulation(np.ones(2), np.ones(2))}),
+        lambda: jm.plot.labels(study_table(forecaster=NAMES)),
+        lambda: jm.plot.study(study_table(table=NAMES).assign(baseline=NAMES[0])),
+        lambda: jm.plot.study(study_table(rounds=[9, 99], forecaster=NAMES, adversary=NAMES), panels="adversary")[0],
+    ],
+)
+def test_control_codes_in_a_name_reach_neither_an_svg_nor_a_warning(draw):
+    figure, file = draw().figure, io.StringIO()
+    pyplot.close(figure)
+    with warnings.catch_warnings(action="error"):
+        figure.savefig(file, format="svg")
+    assert r"a\x1b" in file.getvalue() and not set(CODES[5:] + "\x1b") & set(file.getvalue()) - {"x"}
+    ElementTree.fromstring(file.getvalue())
 
 
 @pytest.mark.parametrize(

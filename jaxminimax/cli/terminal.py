@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import re
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,14 +13,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from jaxminimax._text import printable
+
 WIDTH = 100
-# Control codes, and the marks that reorder or break a line.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def printable(value: object) -> str:
-    """Text in which what a terminal would obey is spelled out."""
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(value))
 
 
 def note(*lines: str) -> None:

@@ -14,6 +14,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, Locator, LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
+from jaxminimax._text import printable
+
 # Okabe and Ito's colours. Seven of them against six dashes and five markers make 210 distinct lines.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)), (0, (8, 2)), (0, (3, 1, 1, 1, 1, 1)))
@@ -56,8 +58,11 @@ def series(drawn: int, *, marked: bool = False) -> Look:
 
 
 def literal(name: object) -> str:
-    """Escape a user's text, which Matplotlib must neither read as a formula nor drop from the legend."""
-    text = str(name).replace("$", r"\$")
+    """Escape a user's text, which Matplotlib must neither read as a formula nor drop from the legend.
+
+    A control code would reach an SVG as it is, and the terminal in a warning about a missing glyph.
+    """
+    text = "\n".join(map(printable, str(name).split("\n"))).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
 
 

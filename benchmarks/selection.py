@@ -2,6 +2,7 @@
 
 python benchmarks/selection.py name [TABLE...] [--runs 40] [--budgets 100 200]
 python benchmarks/selection.py certify [TABLE...] [--runs 40] [--tolerance 0.01]
+python benchmarks/selection.py estimate [TABLE...] [--runs 40] [--budgets 200]
 python benchmarks/selection.py speed [--large]
 
 Without tables, each run has a made-up pool of its own.
@@ -17,7 +18,8 @@ from pathlib import Path
 import jax
 import numpy as np
 import selection_rivals as rivals
-from selection_pools import pool
+from scipy import stats
+from selection_pools import equal_pool, pool
 from timing import hardware
 
 import jaxminimax as jm
@@ -27,6 +29,7 @@ MADE_UP = {
     "40 × 2,000, 2 classes": functools.partial(pool, models=40, rows=2000, classes=2),
     "20 × 2,000, 6 classes": functools.partial(pool, models=20, rows=2000, classes=6),
     "30 × 500, chances": functools.partial(pool, models=30, rows=500, classes=2, soft=True),
+    "90 × 2,000, all equal": equal_pool,
     "15 × 1,000, 100 classes": functools.partial(pool, models=15, rows=1000, classes=100),
 }
 
@@ -44,6 +47,8 @@ def scores_of(experts: np.ndarray, outcomes: np.ndarray) -> tuple[np.ndarray, np
     if experts.dtype.kind == "i":
         experts = experts[..., None] == np.arange(max(experts.max(), outcomes.max()) + 1)
     scores = (np.stack([1 - experts, experts], axis=2) if experts.ndim == 2 else experts).astype(np.float32)
+    scores = (scores == scores.max(axis=2, keepdims=True)) & (scores > 0)
+    scores = scores / np.maximum(scores.sum(axis=2, keepdims=True, dtype=np.float32), 1)
     return scores, scores[:, np.arange(len(outcomes)), outcomes].mean(axis=1, dtype=float)
 
 
@@ -106,6 +111,33 @@ def certify(paths: list[Path], runs: int, tolerance: float) -> None:
         )
 
 
+def estimate(paths: list[Path], runs: int, budget: int) -> None:
+    """Widths are over those of a uniform sample's normal intervals that hold together too, given the true variances."""
+    print(f"{runs} runs of {budget} labels with estimate=True, at 95%")
+    for title, source in sources(paths):
+        results = []
+        for seed in range(runs):
+            experts, outcomes = source(seed)
+            (scores, truth), rows = scores_of(experts, outcomes), len(outcomes)
+            search = jm.selection.run(experts, outcomes, key=jax.random.key(seed), budget=budget, estimate=True)
+            low, high = search.intervals.T
+            covered = (low - 1e-7 <= truth) & (truth <= high + 1e-7)
+            variances = scores[:, np.arange(rows), outcomes].var(axis=1) / budget * (rows - budget) / (rows - 1)
+            uniform = 2 * stats.norm.isf(0.025 / len(truth)) * np.sqrt(variances)
+            results.append(
+                {
+                    "bias of the best, points": 100 * (search.accuracies - truth)[truth.argmax()],
+                    "winner covered": covered[search.best],
+                    "all covered": covered.all(),
+                    "mean width / uniform's": (high - low).mean() / uniform.mean(),
+                    "the same, for the winner": (high - low)[search.best] / uniform[search.best],
+                    "best named": truth[search.best] >= truth.max() - 1e-7,
+                }
+            )
+        for label in results[0]:
+            print(f"{title:26}{label:28}{with_error([result[label] for result in results], '.2f')}", flush=True)
+
+
 def speed(large: bool) -> None:
     """Time whole batches at the start of a search, when every model is still a rival."""
     print(hardware())
@@ -133,7 +165,7 @@ def speed(large: bool) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("job", choices=("name", "certify", "speed"))
+    parser.add_argument("job", choices=("name", "certify", "estimate", "speed"))
     parser.add_argument("tables", nargs="*", type=Path)
     parser.add_argument("--runs", type=int, default=40)
     parser.add_argument("--budgets", type=int, nargs="+", default=[100, 200])
@@ -144,5 +176,7 @@ if __name__ == "__main__":
         name(given.tables, given.runs, sorted(given.budgets))
     elif given.job == "certify":
         certify(given.tables, given.runs, given.tolerance)
+    elif given.job == "estimate":
+        estimate(given.tables, given.runs, max(given.budgets))
     else:
         speed(given.large)

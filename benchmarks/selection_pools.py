@@ -24,3 +24,10 @@ def pool(seed: int, models: int, rows: int, classes: int, *, soft: bool = False)
         else:
             predictions.append(logits.argmax(axis=1))
     return np.array(predictions), outcomes
+
+
+def equal_pool(seed: int, models: int = 90, rows: int = 2000) -> tuple[np.ndarray, np.ndarray]:
+    """Models that are each right on exactly 80% of the rows, so that a leader only ever leads by luck."""
+    rng = np.random.default_rng(seed)
+    outcomes = rng.integers(2, size=rows)
+    return np.array([outcomes ^ (rng.permutation(rows) < rows // 5) for _ in range(models)]), outcomes

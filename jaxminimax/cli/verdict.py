@@ -111,7 +111,7 @@ def show(search: Search, contest: Contest, truth: np.ndarray | None, notes: Sequ
     print()
     _show_standing(search, contest)
     if truth is not None:
-        scores = [f"a Brier loss of {1 - score:.4f}" if settings.loss == "brier" else f"{score:.2%}" for score in truth]
+        scores = [f"a Brier loss of {1 - score:.4f}" if search.loss else f"{score:.2%}" for score in truth]
         found = f"{names[best]} is {'indeed ' * (best == ours)}the best, with {scores[best]}"
         say(f"Backtest. By all the outcomes {found}{f', and {names[ours]} has {scores[ours]}' * (best != ours)}.")
 
@@ -121,7 +121,7 @@ def _show_standing(search: Search, contest: Contest, most: int | None = None) ->
     settings, name, candidates = contest.settings, contest.names[search.best], search.candidates
     tolerance, confidence = settings.tolerance, f"{100 * settings.confidence:g}% confidence"
     claim = f"within {100 * tolerance:g} points of the best accuracy" if tolerance else "the most accurate"
-    if settings.loss == "brier":
+    if search.loss:
         claim = f"within {tolerance:g} of the least Brier loss" if tolerance else "the model with the least Brier loss"
     if search.certified:
         status = f"Certified. With {confidence}, {name} is {claim} on this table."
@@ -135,7 +135,7 @@ def _show_standing(search: Search, contest: Contest, most: int | None = None) ->
             status += f"As a rough estimate, {counted(more, 'more label')} would certify it with {confidence}"
             status += f": {'raise' if settings.estimate else 'leave out'} --budget to go on." if is_spent else "."
     say(status, "A certificate is about the rows of this table, and not about other data.")
-    columns, shown = _columns(search, settings), _ranked(search)[:most]
+    columns, shown = _columns(search), _ranked(search)[:most]
     rows = [[contest.names[k], "yes" if candidates[k] else "no", *(each[k] for _, each in columns)] for k in shown]
     show_table(["Model", "Candidate", *(title for title, _ in columns)], rows, 2)
     say(
@@ -146,9 +146,9 @@ def _show_standing(search: Search, contest: Contest, most: int | None = None) ->
         say(caution)
 
 
-def _columns(search: Search, settings: SearchSettings) -> list[tuple[str, list[str]]]:
+def _columns(search: Search) -> list[tuple[str, list[str]]]:
     """Write the numbers for each model, under their titles."""
-    is_brier = settings.loss == "brier"
+    is_brier = search.loss is not None
 
     def texts(values: np.ndarray, unit: str = "") -> list[str]:
         ends = np.sort(values.reshape(len(values), -1))
@@ -182,7 +182,7 @@ def _legend(search: Search, settings: SearchSettings) -> list[str]:
 def _cautions(search: Search, contest: Contest) -> list[str]:
     """Name the models that could have caught up with the leader on the rows that they did not answer."""
     gaps, behind = contest.gaps, search.behind
-    worst = 2 if contest.settings.loss == "brier" and contest.classes > 2 else 1
+    worst = 2 if search.loss and contest.classes > 2 else 1
     hidden = worst * (gaps & ~gaps[search.best]).mean(axis=1)
     doubtful = [k for k in np.argsort(behind - hidden) if hidden[k] and hidden[k] >= behind[k]]
     listed = [f"{contest.names[k]} has no answer on {counted(int(gaps[k].sum()), 'row')}" for k in doubtful]

@@ -10,7 +10,7 @@ interval's lower end, and at its highest for the upper end.
 
 import itertools
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ from jaxminimax.selection.pool import Models, Pool, Scores
 Samples = Float[np.ndarray, "draws models"]
 _SMOOTHING = 0.02
 # The share of the draws that look for the best model, for a chance by the fit that the leader is not the best.
-_DOUBTS, _SEARCHING = (0, 0.05), (0.3, 0.6)
+_DOUBTS, _SEARCHING = (0, 0.05), (0.3, 0.7)
 _TYPICAL_DRAWS, _FEWEST_FOR_NORMAL, _MOST_LOSS = 200, 40, 0.75
 
 
@@ -40,7 +40,7 @@ class _Moments(NamedTuple):
 @jax.jit
 def _moments(scores: Scores, votes: Models, reference: Int[Array, ""]) -> tuple[Array, ...]:
     """Describe each model's scores under the fit, or unless `reference` is −1, that model's scores less them."""
-    even = scores.used / scores.used.sum(axis=0, keepdims=True, dtype=jnp.float32)
+    even = jax.nn.softmax(jnp.zeros(scores.used.shape, jnp.float32), 0, scores.used)
     chances = (1 - _SMOOTHING) * jax.nn.softmax(scores.votes(votes), 0, scores.used) + _SMOOTHING * even
     theirs = scores.of(reference)
 
@@ -82,9 +82,8 @@ def _terms(moments: _Moments, weights: np.ndarray, rows: Int[np.ndarray, " batch
     miss = variance * total / np.maximum(over_open(moments.variance, weights), TINY)
     least = guess + total * ((moments.low - moments.mean) * inverse).min(axis=1)
     most = guess + total * ((moments.high - moments.mean) * inverse).max(axis=1)
-    return _Terms(
-        guess - moments.mean[:, rows].T * odds, odds, variance, miss, least, most, over_open(ones[None], ones)
-    )
+    guess -= moments.mean[:, rows].T * odds
+    return _Terms(guess, odds, variance, miss, least, most, over_open(ones[None], ones))
 
 
 @dataclass
@@ -125,23 +124,12 @@ class Estimator:
         (known,), count = np.nonzero(~np.isnan(labels)), len(labels)
         unseen, seen = self._moments(now.weights, reference)[:3], self._pool.scores_on(known, labels[known])
         seen = seen if reference < 0 else seen[reference] - seen
-        low, high = (
-            seen.sum(axis=1) + np.einsum("ft,t->f", part, np.isnan(labels), dtype=float) for part in unseen[::2]
-        )
+        low, high = (seen.sum(axis=1) + part.sum(axis=1, dtype=float, where=np.isnan(labels)) for part in unseen[::2])
         drawn, is_fixed = self.usable(len(known))
         if not drawn:
             return np.array([low, np.where(low == high, low, np.nan), high]) / count
-
-        # List the rows in the order in which they ceased to be open. The last batch counts as far as its last answer.
-        order, places, is_open = list[int](), list[int](), np.ones(count, bool)
-        for each in drawn:
-            order += np.flatnonzero(is_open & (each.weights == 0)).tolist()
-            places += range(len(order), len(order) + len(each.batch.rows))
-            order += each.batch.rows.tolist()
-            is_open = each.weights > 0
-            is_open[each.batch.rows] = False
-        while order[places[-1]] in drawn[-1].batch.waiting:
-            places.pop()
+        order, places = _order(drawn)
+        # Each of these arrays starts with an axis for unknown labels at their worst, as guessed, and at their best.
         scores, done = np.array([part.T[order] for part in unseen], float), len(places)
         _, at, among = np.intersect1d(order, known, return_indices=True)
         scores[:, at] = seen.T[among]
@@ -187,9 +175,21 @@ class Estimator:
         return drawn.terms[reference]
 
 
-def _lower_end(
-    samples: Samples, least: Samples, variance: Samples, low: PerModel, high: PerModel, risk: float
-) -> PerModel:
+def _order(drawn: list[_Drawn]) -> tuple[list[int], list[int]]:
+    """List rows in the order in which they ceased to be open, and the places of the draws up to the last answered."""
+    order, places, is_open = list[int](), list[int](), np.ones(len(drawn[0].weights), bool)
+    for each in drawn:
+        order += np.flatnonzero(is_open & (each.weights == 0)).tolist()
+        places += range(len(order), len(order) + len(each.batch.rows))
+        order += each.batch.rows.tolist()
+        is_open = each.weights > 0
+        is_open[each.batch.rows] = False
+    while order[places[-1]] in drawn[-1].batch.waiting:
+        places.pop()
+    return order, places
+
+
+def _lower_end(samples: Samples, least: Samples, variance: Samples, low: Any, high: Any, risk: float) -> PerModel:
     """Find the largest mean m at which the wealth Π (1 + λ(X − m)) has ever reached 2 / risk. It falls as m rises."""
     bar, horizon = np.log(2 / risk), np.maximum(np.arange(1, len(samples) + 1), _TYPICAL_DRAWS)[:, None]
     stakes = np.sqrt(2 * bar / (horizon * np.maximum(variance, 1e-12)))

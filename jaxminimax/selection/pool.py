@@ -130,11 +130,12 @@ class Pool(NamedTuple):
 
 
 def as_scoring(experts: Experts, loss: Loss | None) -> Brier | None:
-    """Check the loss that is given, or else a game's own. None stands for accuracy."""
+    """Check the loss, by default a game's own. None is accuracy, which for hard labels ranks as Brier loss does."""
     loss = experts.loss if loss is None and isinstance(experts, Game) else loss
     if not isinstance(loss, Binary | ZeroOne | Brier | None):
         raise ValueError(f"loss is {loss!r}, and a search ranks models by accuracy: give none, or jm.losses.Brier().")
-    return loss if isinstance(loss, Brier) else None
+    table = checks.numeric("experts", experts.experts if isinstance(experts, Game) else experts)
+    return loss if isinstance(loss, Brier) and (table.ndim == 3 or table.dtype.kind not in "biu") else None
 
 
 def as_pool(experts: Experts, loss: Brier | None = None) -> Pool:

@@ -13,7 +13,7 @@ PICK = "pick pool.csv --labels labels.csv --json"
 
 
 def verdict(done):
-    return [done.json[name] for name in ("best", "candidates", "certified", "labels", "accuracies")]
+    return [done.json[name] for name in ("best", "candidates", "certified", "labels", "behind", "intervals")]
 
 
 def filled(name, frame):
@@ -26,9 +26,16 @@ def test_a_table_with_its_outcomes_answers_itself_as_the_library_does(run):
     search = jm.selection.run(table.experts, table.outcomes, key=jax.random.key(2), batch=7)
     assert [found[name] for name in ("best", "candidates", "certified")] == ["good", ["good"], True]
     assert found["labels"] == search.labels < 80
+    assert found["accuracies"] is None and list(found["behind"].values()) == search.behind.round(6).tolist()
     assert not Path("new.csv").exists()
     text = run("pick full.csv --plot race.png").out
-    for part in "Certified. With 95% confidence, good", "this table", "are estimates", "good is indeed the best":
+    for part in (
+        "Certified. With 95% confidence, good",
+        "this table",
+        "are estimates",
+        "pass --estimate",
+        "good is indeed the best",
+    ):
         assert part in text
     assert Path("race.png").read_bytes().startswith(b"\x89PNG")
 
@@ -37,7 +44,7 @@ def test_stopping_anywhere_changes_nothing_and_no_row_is_asked_twice(run, frame,
     whole = Person(frame, capsys)
     expected = verdict(run(PICK, whole))
     assert whole.saved == list(range(len(whole.asked))) and expected[2]
-    assert "more label" in whole.screen and "Estimated accuracy" in whole.screen
+    assert "more label" in whole.screen and "Points behind" in whole.screen
     Path("labels.csv").unlink()
     asked = []
     for patience in 3, 7, 1:
@@ -110,3 +117,42 @@ def test_classes_are_answered_by_name_and_a_new_one_is_typed_twice(run, frame, c
     assert "Did you mean Bee?" in done.err
     assert pd.read_csv("labels.csv")["outcome"].fillna("").tolist() == ["Ant", "Bee", "Yak", ""]
     assert verdict(done) == verdict(run(PICK)) and (done.json["labels"], done.json["skipped"]) == (3, 1)
+
+
+def test_estimates_and_their_budget_are_remembered_and_end_as_the_backtest_does(run, frame, capsys):
+    run(f"{PICK} --estimate --budget 45", Person(frame, capsys, patience=13))
+    assert "much narrower" in run("pick pool.csv --outcomes labels.csv").out
+    done = run(PICK, Person(frame, capsys))
+    assert verdict(done) == verdict(run("pick full.csv --estimate --budget 45 --json"))
+    for name, (low, high) in done.json["intervals"].items():
+        assert low <= (frame[name] == frame["outcome"]).mean() <= high and low <= done.json["accuracies"][name] <= high
+    text = run("pick pool.csv --labels labels.csv").out
+    assert f"{done.json['accuracies']['good']:.1%}" in text and "much narrower" not in text
+    assert run(f"{PICK} --no-estimate").json["accuracies"] is None
+
+
+def test_accuracy_is_of_the_likeliest_class_and_brier_loss_shares_its_labels(run, frame, capsys):
+    frame["good"], frame["coin"] = 0.45 + 0.1 * frame["good"], np.where(frame.index % 7, frame["outcome"], 0.5)
+    frame.loc[:1, "=poor"] = np.nan
+    frame.to_csv("full.csv", index=False)
+    frame.drop(columns="outcome").to_csv("pool.csv", index=False)
+    assert run("pick full.csv --json").json["best"] == "good"
+    loss = ((frame["coin"] - frame["outcome"]) ** 2).mean()
+    assert f"coin is indeed the best, with a Brier loss of {loss:.4f}" in run("pick full.csv --loss brier").out
+    run(PICK, Person(frame, capsys, patience=4))
+    assert run(f"{PICK} --loss brier", Person(frame, capsys)).json["best"] == run(PICK).json["best"] == "coin"
+    assert "give brier" in run("pick full.csv --loss log").error
+
+
+def test_a_model_that_may_have_lost_by_its_gaps_is_named_and_can_be_compared_without_them(run, frame, capsys):
+    frame.loc[:29, "good"] = np.nan
+    frame.to_csv("full.csv", index=False)
+    frame.drop(columns="outcome").to_csv("pool.csv", index=False)
+    text = run("pick full.csv").out
+    assert "good has no answer on 30 rows" in text and "pass --complete-rows" in text and "fair is indeed" in text
+    assert "no answer" not in run("pick full.csv --missing half").out
+    run(f"{PICK} --complete-rows --budget 15", first := Person(frame, capsys, patience=5))
+    done = run(f"{PICK} --budget 15", second := Person(frame, capsys))
+    assert set(first.asked + second.asked) <= set(frame["id"][30:]) and "afresh" not in second.screen
+    assert verdict(done) == verdict(run("pick full.csv --complete-rows --budget 15 --json"))
+    assert (done.json["best"], done.json["rounds"]) == ("good", 50)

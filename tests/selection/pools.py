@@ -2,8 +2,11 @@
 
 import numpy as np
 
+import jaxminimax as jm
+
 MODELS, ROWS, CLASSES = 4, 60, 3
 KINDS = ("labels", "chances")
+LOSSES = {"labels": None, "chances": jm.losses.Brier()}
 
 
 def pool(kind, seed=0):
@@ -19,8 +22,10 @@ def pool(kind, seed=0):
 
 
 def scores(experts):
-    """(N, T, K): what each model scores on each row for each label."""
-    return experts if experts.ndim == 3 else (experts[..., None] == np.arange(CLASSES)).astype(float)
+    """(N, T, K): what each model scores on each row for each label, under its kind's loss."""
+    if experts.ndim == 3:
+        return 1 - ((experts[:, :, None] - np.eye(CLASSES)) ** 2).sum(axis=3)
+    return (experts[..., None] == np.arange(CLASSES)).astype(float)
 
 
 def totals(experts, outcomes):
@@ -44,4 +49,11 @@ def finish(search, outcomes, count=7):
 def state(search):
     """All that a user can see, in a form that compares exactly."""
     seen = search.best, search.certified, search.labels, search.skipped, search.labels_to_go, search.draw
-    return *seen, search.accuracies.tolist(), search.candidates.tolist(), search.pending.tolist(), str(search.answers)
+    return (
+        *seen,
+        search.behind.tolist(),
+        str(search.intervals.tolist()),
+        search.candidates.tolist(),
+        search.pending.tolist(),
+        str(search.answers),
+    )

@@ -30,13 +30,13 @@ def wrong_fit(monkeypatch):
     monkeypatch.setattr(bets, "fit", fit)
 
 
-def wrong_certificates(rights, *, tolerance=0.0, skip=False, budget=None):
+def wrong_certificates(rights, *, tolerance=0.0, skip=False, **settings):
     """The share of runs that ever certify a model too far behind, and the share that certify any."""
     experts, outcomes = pools.contest(rights)
     right, wrong, certified = experts == outcomes, 0, 0
     for run in range(RUNS):
         key = jax.random.key(run)
-        search = jm.selection.Search(experts, key=key, confidence=1 - RISK, tolerance=tolerance, budget=budget)
+        search = jm.selection.Search(experts, key=key, confidence=1 - RISK, tolerance=tolerance, **settings)
         while not search.certified and len(rows := search.ask(10)):
             hurts = right[:, rows].any(axis=0) & ~right[search.best, rows]
             search.tell(rows, np.where(hurts & skip, np.nan, outcomes[rows]))
@@ -52,8 +52,9 @@ def wrong_certificates(rights, *, tolerance=0.0, skip=False, budget=None):
         ((31, 30, 31, 30), {}),
         ((31, 30, 30, 30), {"budget": ROWS}),
         ((33, 30, 30, 30), {"tolerance": 2.5 / ROWS}),
+        ((33, 30, 30, 30), {"tolerance": 2.5 / ROWS, "estimate": True}),
     ],
-    ids=["one row ahead", "tied", "sharp draws", "just past the tolerance"],
+    ids=["one row ahead", "tied", "sharp draws", "just past the tolerance", "estimating"],
 )
 @pytest.mark.long
 def test_certificates_are_wrong_at_most_as_often_as_stated(rights, settings):
@@ -77,7 +78,7 @@ def test_skipping_every_label_that_hurts_the_leader_does_not_break_the_certifica
 def test_a_bet_is_fair_at_a_tie_and_loses_to_a_better_rival(kind, sharp):
     """The mean is taken exactly, over every row that could come third in a batch."""
     experts, outcomes = pools.pool(kind)
-    search = jm.selection.Search(experts, key=jax.random.key(0))
+    search = jm.selection.Search(experts, key=jax.random.key(0), loss=pools.LOSSES[kind])
     search.tell(np.arange(5, 15), outcomes[5:15])
     now, actual = search._now, pools.scores(experts)[:, np.arange(ROWS), outcomes]
     margins, rivals = actual[now.leader] - actual, np.arange(MODELS) != now.leader

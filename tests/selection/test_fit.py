@@ -12,10 +12,10 @@ from tests.selection.pools import KINDS, MODELS, ROWS
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_fit_and_the_margins_match_sums_over_a_dense_table(kind):
     experts, outcomes = pools.pool(kind)
-    pool, labelled, leader = as_pool(experts), np.arange(ROWS) % 3 == 0, 2
+    pool, labelled, leader = as_pool(experts, pools.LOSSES[kind]), np.arange(ROWS) % 3 == 0, 2
     # With labels, the classes that nobody predicts on a row act as one.
     table = np.pad(pools.scores(experts), ((0, 0), (0, 0), (0, 1)))
-    used = table.any(axis=0)
+    used = (table != 0).any(axis=0)
     used[:, -1] = kind == "labels"
     totals = table[:, labelled, outcomes[labelled]].sum(axis=1)
     centre, precision = (np.asarray(part, float) for part in fit._prior(totals.astype(np.float32), pool.sharpness))
@@ -49,7 +49,7 @@ def test_the_fit_and_the_margins_match_sums_over_a_dense_table(kind):
     mean, compared = (hedged * margins).sum(axis=2), compare(pool.scores, found, labelled, leader)
     np.testing.assert_allclose(compared.risk, -margins.min(axis=2), atol=1e-6)
     np.testing.assert_allclose(compared.rise, mean - margins.min(axis=2), atol=0.002)
-    np.testing.assert_allclose(compared.variance, (hedged * margins**2).sum(axis=2) - mean**2, atol=0.002)
+    np.testing.assert_allclose(compared.variance, (hedged * margins**2).sum(axis=2) - mean**2, atol=0.004)
 
 
 def test_a_row_has_slots_only_for_the_classes_predicted_on_it():

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 import jaxminimax as jm
 from jaxminimax.selection import Search, run
-from jaxminimax.selection.pool import as_pool
+from jaxminimax.selection.pool import as_pool, as_scoring
 from tests.selection import pools
 from tests.selection.pools import CLASSES, KINDS, MODELS, ROWS, finish, state
 
@@ -26,12 +26,11 @@ def test_an_outcome_that_was_not_asked_for_changes_nothing(kind):
 def test_with_every_row_labelled_the_answer_is_exact(kind, seed):
     experts, outcomes = pools.pool(kind, seed)
     totals = pools.totals(experts, outcomes)
-    search = run(experts, outcomes, key=KEY, budget=ROWS, tolerance=0.1)
+    search = run(experts, outcomes, key=KEY, budget=ROWS, tolerance=0.1, loss=pools.LOSSES[kind])
     assert search.certified
     assert totals[search.best] == totals.max()
     assert search.candidates.tolist() == (totals == totals.max()).tolist()
-    search.tell(np.arange(ROWS), outcomes)
-    np.testing.assert_allclose(search.accuracies, totals / ROWS, atol=1e-6)
+    np.testing.assert_allclose(search.behind, (totals.max() - totals) / ROWS, atol=1e-6)
 
 
 def test_a_clear_winner_is_certified_early_and_a_tolerance_saves_labels():
@@ -68,7 +67,7 @@ def test_copies_of_the_best_stay_candidates_and_do_not_hold_up_the_certificate()
 def test_models_that_all_but_agree_are_still_told_apart_or_tied(size):
     experts, outcomes = pools.pool("chances")
     experts = (1 - size) * experts[:1] + size * experts
-    search, totals = run(experts, outcomes, key=KEY), pools.totals(experts, outcomes)
+    search, totals = run(experts, outcomes, key=KEY, loss=jm.losses.Brier()), pools.totals(experts, outcomes)
     assert search.certified
     assert np.isfinite(search._wealth.against).all()
     assert totals[search.best] > totals.max() - 1e-5
@@ -172,14 +171,31 @@ def test_a_game_is_searched_as_its_table_is(kind):
     assert state(run(game, outcomes, key=KEY, budget=15)) == state(run(experts, outcomes, key=KEY, budget=15))
 
 
-def test_chances_of_a_1_are_scored_as_two_classes_and_a_gap_as_the_others_mean():
-    game = jm.Game([[0.2, 0.9, 0.5], [np.nan, 0.7, 0.1], [0.6, 0.1, 0.3]])
-    np.testing.assert_allclose(as_pool(game).totals(np.arange(3), np.array([0, 1, 1])), [2.2, 1.4, 0.8], atol=1e-6)
+@pytest.mark.parametrize(
+    ("experts", "accuracy", "brier"),
+    [
+        ([[0.4, 0.5, np.nan], [1, 0.5 + 1e-12, 0]], [[1, 0.5, 0], [0, 1, 0]], [[0.16, 0.25, 1], [1, 0.25, 1]]),
+        ([[0.4, 0.9, np.nan]], [[1, 1, 0]], [[0.16, 0.01, 1]]),
+        ([[[0.4, 0.4, 0.2], [0.3, 0.4, 0.3], [np.nan] * 3]], [[0.5, 1, 0]], [[0.56, 0.54, 2]]),
+    ],
+)
+def test_a_model_answers_with_its_likeliest_class_ties_are_shared_and_a_gap_is_wrong(experts, accuracy, brier):
+    rows, labels = np.arange(3), np.array([0, 1, 1])
+    assert as_pool(experts).scores_on(rows, labels).tolist() == accuracy
+    game = jm.Game(experts, jm.losses.Brier())
+    np.testing.assert_allclose(1 - as_pool(game, as_scoring(game, None)).scores_on(rows, labels), brier, atol=1e-6)
+
+
+def test_the_most_accurate_model_need_not_have_the_best_chances():
+    outcomes = np.arange(ROWS) % 2
+    right = np.arange(ROWS) < np.array([[55], [50], [20], [20]])
+    chances = np.where(right == outcomes, 0.5, -0.5) * np.array([[0.1], [0.8], [1], [1]]) + 0.5
+    assert [run(chances, outcomes, key=KEY, loss=loss).best for loss in (None, jm.losses.Brier())] == [0, 1]
 
 
 def test_a_class_that_no_model_predicts_makes_them_all_wrong():
     experts, outcomes = pools.pool("labels")
-    search = Search(np.where(experts < 0, -1, 1000 * experts), key=KEY)
+    search = Search(np.where(experts < 0, -1, 1000 * experts), key=KEY, estimate=True)
     search.tell(np.arange(ROWS), np.where(outcomes == 1, 7777, 1000 * outcomes))
     np.testing.assert_allclose(search.accuracies, ((experts == outcomes) & (outcomes != 1)).mean(axis=1))
 
@@ -190,9 +206,10 @@ def test_the_plot_ends_each_line_where_its_model_was_ruled_out():
     ax = jm.plot.selection(search, ["$a$", "b", "c", "d"], ax=figure.subplots())
     figure.draw_without_rendering()
     lines = {line.get_label(): line.get_xydata() for line in ax.lines}
-    assert lines["b (certified)"].tolist() == [[past.labels, 0] for past in search.history]
+    assert lines["b (certified)"].tolist() == [[past.labels, 100 * past.behind[1]] for past in search.history]
     out = next(past for past in search.history if not past.candidates[0])
-    assert lines[r"\$a\$"][-1] == pytest.approx([out.labels, 100 * (out.accuracies[0] - out.accuracies[1])])
+    assert lines[r"\$a\$"][-1] == pytest.approx([out.labels, 100 * out.behind[0]])
+    assert all((line[:, 1] >= 0).all() for line in lines.values())
     with pytest.raises(ValueError, match=f"names has 1 entries but there are {MODELS} models"):
         jm.plot.selection(search, ["a"], ax=ax)
 
@@ -202,7 +219,9 @@ def test_the_plot_ends_each_line_where_its_model_was_ruled_out():
     [
         ({"experts": [0, 1]}, r"experts has shape \(2,\)"),
         ({"experts": np.zeros((2, 0))}, r"experts has shape \(2, 0\)"),
-        ({"experts": [[0.5, np.nan]]}, r"experts\[0, 1\] is NaN"),
+        ({"experts": [[[0.5, np.nan]]]}, r"experts\[0, 0, 1\] is NaN"),
+        ({"loss": jm.losses.Log()}, "Brier"),
+        ({"estimate": "yes"}, "estimate is 'yes'"),
         ({"experts": [[0.0, 2.0]]}, r"experts\[0, 1\] is 2: .*labels as integers"),
         ({"experts": [[0, -2]]}, r"experts\[0, 1\] is -2"),
         ({"experts": [[[0.5, 0.2]]]}, r"the sum of experts\[0, 0\] is 0.7"),

@@ -74,7 +74,9 @@ def pick(
         raise ValueError("pick needs a file to keep your answers in: pass --labels FILE, such as labels.csv.")
 
     with labels_file.appending(stored, known, note) if stored and not is_backtest else contextlib.nullcontext() as file:
-        note(*known.table.notes)
+        # The reader's halves are taken out again.
+        notes = [text for text in known.table.notes if reader.missing or not text.startswith("Filled in")]
+        note(*notes)
 
         import jaxminimax as jm
         from jaxminimax.cli import verdict
@@ -93,4 +95,4 @@ def pick(
     if plot is not None:
         files.draw(plot, known.table, lambda ax: jm.plot.selection(search, names=known.table.names, ax=ax))
         note(f"Drew the models in {plot}.")
-    verdict.show(search, contest, truth, known.table.notes, as_json=as_json)
+    verdict.show(search, contest, truth, notes, as_json=as_json)

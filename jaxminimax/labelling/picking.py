@@ -59,6 +59,7 @@ class Contest:
         if not len(self.rows):
             raise ValueError("--complete-rows leaves no row, as each has a gap: keep fewer models with --experts.")
         experts = kinds.with_classes(table.experts, self.classes)[:, self.rows]
+        self._experts: Any
         if experts.dtype.kind == "i":
             self.gaps, self._experts = experts < 0, jm.Game(experts, jm.losses.ZeroOne(self.classes))
         else:

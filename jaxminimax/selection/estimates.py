@@ -54,7 +54,7 @@ def _moments(scores: Scores, votes: Models, reference: Int[Array, ""]) -> tuple[
 
 
 class _Terms(NamedTuple):
-    """The parts of T·X that were fixed before each draw."""
+    """The parts of T·X that were fixed before each draw. `guess` and `variance` start with an axis of 3 guesses."""
 
     guess: Samples
     """Σ g − g_i / q_i."""
@@ -71,18 +71,22 @@ class _Terms(NamedTuple):
 def _terms(moments: _Moments, weights: np.ndarray, rows: Int[np.ndarray, " batch"]) -> _Terms:
     later, inverse = weights > 0, np.divide(1, weights, out=np.zeros_like(weights), where=weights > 0)
     later[rows] = False
+    low, mean, high, variances = moments
+    # A sure guess on a row that is seldom drawn would keep the stakes tiny, so each end guesses with caution there.
+    room = weights * ((high - low) / 2 * inverse).max(axis=1, keepdims=True)
+    guesses = np.stack([np.minimum(mean, low + room), mean, np.maximum(mean, high - room)])
 
-    def over_open(values: np.ndarray, factors: np.ndarray) -> Samples:
-        drawn = (values[:, rows] * factors[rows]).T.astype(float)
-        return np.einsum("ft,t->f", values, factors * later, dtype=float) + drawn[::-1].cumsum(axis=0)[::-1]
+    def over_open(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        later_drawn = (values[..., rows] * factors[rows])[..., ::-1].cumsum(axis=-1, dtype=float)[..., ::-1]
+        return (np.einsum("...t,t", values, factors * later, dtype=float)[..., None] + later_drawn).swapaxes(-1, -2)
 
     ones = np.ones_like(weights)
-    total, guess = over_open(ones[None], weights), over_open(moments.mean, ones)
-    variance, odds = total * over_open(moments.variance, inverse), total / weights[rows, None]
-    miss = variance * total / np.maximum(over_open(moments.variance, weights), TINY)
-    least = guess + total * ((moments.low - moments.mean) * inverse).min(axis=1)
-    most = guess + total * ((moments.high - moments.mean) * inverse).max(axis=1)
-    guess -= moments.mean[:, rows].T * odds
+    total, guess = over_open(ones[None], weights), over_open(guesses, ones)
+    variance, odds = total * over_open(variances + (guesses - mean) ** 2, inverse), total / weights[rows, None]
+    miss = variance[1] * total / np.maximum(over_open(variances, weights), TINY)
+    least = guess[0] + total * ((low - guesses[0]) * inverse).min(axis=1)
+    most = guess[2] + total * ((high - guesses[2]) * inverse).max(axis=1)
+    guess -= guesses[..., rows].swapaxes(1, 2) * odds
     return _Terms(guess, odds, variance, miss, least, most, over_open(ones[None], ones))
 
 
@@ -134,23 +138,24 @@ class Estimator:
         _, at, among = np.intersect1d(order, known, return_indices=True)
         scores[:, at] = seen.T[among]
         parts = zip(*(self._terms(each, reference) for each in drawn), strict=True)
-        terms = _Terms(*(np.concatenate(part)[:done] for part in parts))
+        terms = _Terms(*(np.concatenate(part, axis=-2)[..., :done, :] for part in parts))
         before = (scores.cumsum(axis=1) - scores)[:, places]
-        samples = before + terms.guess + scores[:, places] * terms.inverse
+        is_narrow = is_fixed and reference < 0
+        samples = before + (terms.guess[1] if is_narrow else terms.guess) + scores[:, places] * terms.inverse
         shares = np.sqrt(np.arange(1, done + 1))[:, None] / terms.open_rows**2
         shares /= shares.sum()
         means = (shares * samples).sum(axis=1)
         if risk is None:
             ends = low, high
-        elif is_fixed and reference < 0:
+        elif is_narrow:
             sampled = (shares**2 * (samples - means[:, None]) ** 2).sum(axis=1)
-            variance = np.maximum(sampled, (sampled + (shares**2 * terms.variance).sum(axis=0)) / 2)
+            variance = np.maximum(sampled, (sampled + (shares**2 * terms.variance[1]).sum(axis=0)) / 2)
             margins = stdtrit(done - 1, 1 - risk / 2) * np.sqrt(variance + (shares**2 * terms.miss).mean(axis=0))
             ends = means[0] - margins[0], means[2] + margins[2]
         else:
             ends = (
-                _lower_end(samples[0], before[0] + terms.least, terms.variance, low, high, risk),
-                -_lower_end(-samples[2], -before[2] - terms.most, terms.variance, -high, -low, risk),
+                _lower_end(samples[0], before[0] + terms.least, terms.variance[0], low, high, risk),
+                -_lower_end(-samples[2], -before[2] - terms.most, terms.variance[2], -high, -low, risk),
             )
         return np.clip([np.minimum(ends[0], means[1]), means[1], np.maximum(ends[1], means[1])], low, high) / count
 

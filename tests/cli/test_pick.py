@@ -148,7 +148,8 @@ def test_a_model_that_may_have_lost_by_its_gaps_is_named_and_can_be_compared_wit
     frame.loc[:29, "good"] = np.nan
     frame.to_csv("full.csv", index=False)
     frame.drop(columns="outcome").to_csv("pool.csv", index=False)
-    text = run("pick full.csv").out
+    text = (done := run("pick full.csv")).out
+    assert "1/2" not in done.err
     assert "good has no answer on 30 rows" in text and "pass --complete-rows" in text and "fair is indeed" in text
     assert "no answer" not in run("pick full.csv --missing half").out
     run(f"{PICK} --complete-rows --budget 15", first := Person(frame, capsys, patience=5))

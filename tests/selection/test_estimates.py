@@ -84,6 +84,20 @@ def test_intervals_hold_at_every_batch_whatever_is_skipped_or_brought(skipping):
     assert np.mean(held) >= 0.7
 
 
+@pytest.mark.parametrize("reference", [-1, 2])
+def test_each_guess_gives_a_fair_bet_whose_extremes_are_known(reference):
+    experts, outcomes = pools.pool("labels")
+    search, rows = Search(experts, key=KEY, estimate=True), np.arange(ROWS)
+    search.ask()
+    weights, scores = search._estimator._drawn[0].weights, 1.0 * (experts == outcomes)
+    scores = scores if reference < 0 else scores[reference] - scores
+    moments = search._estimator._moments(search._now.weights, reference)
+    terms = [estimates._terms(moments, weights, rows[[row]]) for row in rows]
+    samples = np.array([each.guess[:, 0] + scores[:, row] * each.inverse for row, each in enumerate(terms)])
+    np.testing.assert_allclose(np.average(samples, 0, weights), [scores.sum(axis=1)] * 3, atol=1e-3)
+    assert (samples[:, 0] >= terms[0].least - 1e-3).all() and (samples[:, 2] <= terms[0].most + 1e-3).all()
+
+
 def test_the_lower_end_fails_at_most_as_often_as_stated_and_closes_in():
     samples = 1.0 * (np.random.default_rng(0).random((400, 1000)) < 0.3)
     ends = estimates._lower_end(samples, 0 * samples, np.full_like(samples, 0.21), np.zeros(1000), np.ones(1000), 0.4)

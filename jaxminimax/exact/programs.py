@@ -39,7 +39,7 @@ def _optimal(result: Any) -> Any:
     return result
 
 
-def _solve_linear(program: Program, deadline: float) -> tuple[np.ndarray, np.ndarray]:
+def solve_linear(program: Program, deadline: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
     """Find an optimal vertex, and the multiplier of each inequality. `deadline` is on `time.monotonic()`."""
     objective, bounds, *constraints = program
     options = {"bounds": bounds, "method": "highs-ipm", "options": _TOLERANCES | _clock(deadline)}
@@ -142,7 +142,7 @@ def _hidden_rounds(
     objective = np.r_[np.zeros(sum(sizes)), np.ones(ends)]
     bounds = np.repeat([[0, 1], [-np.inf, np.inf]], [sum(sizes), ends], axis=0)
     program = Program(objective, bounds, scipy.sparse.hstack([*blocks, -at_end], format="csr"), limits)
-    optimum, multipliers = _solve_linear(program, deadline)
+    optimum, multipliers = solve_linear(program, deadline)
     *hidden, payoffs = np.split(optimum, np.cumsum(sizes))
     return [np.clip(level, 0, 1) for level in hidden], payoffs, multipliers / multipliers.sum()
 
@@ -152,7 +152,7 @@ def solve_random(
 ) -> tuple[Strategy, Float[np.ndarray, " sequences"]]:
     """Find an optimal strategy and a worst distribution, given the best expert's loss on each sequence."""
     rounds = len(best).bit_length() - 1
-    optimum, multipliers = _solve_linear(_sequence_form(best, cost, rounds), deadline)
+    optimum, multipliers = solve_linear(_sequence_form(best, cost, rounds), deadline)
     weights = multipliers[: len(best)]
     return _strategy(optimum, rounds), weights / weights.sum()
 
@@ -165,7 +165,7 @@ def solve_deterministic(best: Float[np.ndarray, " sequences"], cost: float, dead
     optimum, lower = _solve_integer(program, choices, deadline)
     # Whole only to a tolerance, a choice lets predictions leak through histories that are never reached.
     bounds = np.where(choices[:, None], np.rint(optimum)[:, None], program.bounds)
-    return _strategy(_solve_linear(program._replace(bounds=bounds), deadline)[0], rounds), lower
+    return _strategy(solve_linear(program._replace(bounds=bounds), deadline)[0], rounds), lower
 
 
 def _histories(rounds: int) -> int:

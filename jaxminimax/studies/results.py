@@ -19,6 +19,7 @@ _QUANTILES = {"q05": 0.05, "q50": 0.5, "q95": 0.95}
 _STATISTICS = [f"{measure}_{suffix}" for measure in MEASURES for suffix in ("mean", "stderr", *_QUANTILES)]
 _FINDINGS = {"game", "games", *MEASURES, *_STATISTICS, "bound", "bound_stderr", "note", "table_per_game", "rules"}
 _UNBOUNDED = {"bound": np.nan, "bound_stderr": np.nan, "note": ""}
+_NAME_IT = "No fit: if this adversary's name changes with its setting, name it, as in adversaries={'mine': function}."
 # The chance of calling a true power law a bad fit.
 _FALSE_ALARM = 0.01
 # Games that all agree have no error but float32's.
@@ -95,6 +96,7 @@ class Results:
             coins that games of one number share; the `least_slope` and `greatest_slope` between neighbouring points;
             and a `note`. Where the means stray from a power law by more than their errors, the note says so, and
             two of `stderr` reach both slopes. All are NaN with fewer than two points, or one that is not positive.
+            An unnamed adversary whose setting scales with `along` gets one row, under a name such as "Planted(…)".
         """
         axes = axes_of(self.games)
         numeric = [axis for axis in axes if axis not in ("table", "forecaster", "adversary")]
@@ -102,10 +104,17 @@ class Results:
             raise ValueError(f"measure is {measure!r}: give one of {', '.join(MEASURES)}.")
         if along not in numeric:
             raise ValueError(f"along is {along!r}: give one of {', '.join(numeric)}.")
-        others, found = [axis for axis in axes if axis != along], []
-        for names, games in self.games.dropna(subset=along).groupby(others, sort=False, dropna=False):
-            values = games.pivot(index="game", columns=along, values=measure)
-            found.append((*names, *_power_law(values.columns.to_numpy(float), values.to_numpy(float))))
+        others, found, games = [axis for axis in axes if axis != along], [], self.games.dropna(subset=along)
+        # An adversary whose setting follows `along` has another default name at each point.
+        family = games["adversary"].astype(str).str.replace(r"\(.*\)", "(…)", regex=True)
+        is_lone = games.groupby(others, dropna=False)[along].transform("nunique").eq(1) & (games[along].nunique() > 1)
+        cells = [family, *(games[axis] for axis in axes if axis != "adversary")]
+        is_only = games["adversary"].where(is_lone).groupby(cells, dropna=False).transform("nunique").eq(1)
+        games = games.assign(adversary=games["adversary"].mask(is_lone & is_only, family))
+        for names, own in games.groupby(others, sort=False, dropna=False):
+            values = own.pivot(index="game", columns=along, values=measure)
+            fit = _power_law(values.columns.to_numpy(float), values.to_numpy(float))
+            found.append((*names, *(PowerLaw(note=_NAME_IT) if (is_lone & ~is_only)[own.index].all() else fit)))
         return _frame(found, [*others, *PowerLaw._fields])
 
     def differences(self, baseline: str) -> "DataFrame":

@@ -37,6 +37,21 @@ def test_bent_curve_is_no_power_law_and_its_error_spans_its_slopes():
     assert fit.exponent - 2 * fit.stderr <= fit.least_slope < fit.greatest_slope <= fit.exponent + 2 * fit.stderr
 
 
+def test_adversary_whose_setting_scales_is_fitted_as_one_or_told_to_take_a_name():
+    def named(name, exponent):
+        games = games_around(SIZES**exponent).games
+        return games.assign(adversary=[name.format(1 / rounds) for rounds in games["rounds"]])
+
+    def fits(*games):
+        return Results(pd.DataFrame(), pd.concat(games, ignore_index=True), ()).exponents()
+
+    scaled, fixed = named("Planted(edge={})", 0.7), named("Planted(edge=0.3)", 0.5)
+    found = fits(scaled, fixed)
+    assert found["adversary"].tolist() == ["Planted(…)", "Planted(edge=0.3)"]
+    np.testing.assert_allclose(found["exponent"], [0.7, 0.5], atol=0.03)
+    assert fits(scaled, named("Planted(edge={}5)", 0.6))["note"].str.contains("name it").all()
+
+
 def test_differences_pair_the_games_of_one_number(finished):
     results = finished[1]
     names = results.table["forecaster"].unique()

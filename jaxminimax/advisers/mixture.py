@@ -16,6 +16,7 @@ from jaxminimax.engine.protocol import Decision, Row, Weights, map_rows, scan_or
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import PerRound, tracing
 from jaxminimax.kernels.recurrences import from_chunks, in_chunks
+from jaxminimax.kernels.reductions import negligible
 from jaxminimax.losses.loss import Number, PerExpert, Square
 
 PerMethod = Float[Array, " methods"]
@@ -88,7 +89,7 @@ class Ridge(Result):
         terms = jnp.where(jnp.arange(len(even) + 1) < len(even), jnp.pad(ratio(deviations, size), (0, 1)), 1)
         gram, moments = self._faded(size, 1, delay)
         # While the experts all but agree, their deviations are no measure of a miss.
-        miss = jnp.where(size > 1e-17, jnp.clip(ratio(outcome - mean, size), -1e4, 1e4), 0)
+        miss = jnp.where(size > negligible(1e-17, size), jnp.clip(ratio(outcome - mean, size), -1e4, 1e4), 0)
         added = Ridge(gram + jnp.outer(terms, terms)[None], moments + (terms * miss)[None], self.solution, size)
         return added._solved(_GRADIENT_STEPS, delay)
 
@@ -137,7 +138,7 @@ def _deviations(row: Row, even: PerExpert) -> tuple[Number, PerExpert, Number]:
     """Return the experts' mean, their deviations from it, and the root mean square of those."""
     mean = row.loss.mix(row.predictions, even)
     deviations = jnp.where(row.awake, row.predictions - mean, 0)
-    return mean, deviations, jnp.sqrt((even * deviations**2).sum() + 1e-36)
+    return mean, deviations, jnp.sqrt((even * deviations**2).sum() + negligible(1e-36, even))
 
 
 def _conjugate_gradients(gram: Array, moments: Array, solution: Array, penalty: Number, steps: int) -> Array:

@@ -19,7 +19,7 @@ from jaxminimax.game.rules import Game
 from jaxminimax.kernels import PerRound
 from jaxminimax.kernels.blocks import entry, sums_before
 from jaxminimax.kernels.recurrences import NARROW, guess_and_check, tolerance
-from jaxminimax.kernels.reductions import safe_sqrt
+from jaxminimax.kernels.reductions import negligible, safe_sqrt
 from jaxminimax.losses.categorical import Binary, Brier, ZeroOne, are_labels
 from jaxminimax.losses.loss import Loss, Number, PerExpert, Prediction
 
@@ -108,7 +108,7 @@ def rounded(chances: Prediction) -> Prediction:
 
 def ratio(value: Array, unit: Array) -> Array:
     """value / unit, and 0 where there is no unit yet."""
-    known = unit > 1e-30
+    known = unit > negligible(1e-30, unit)
     return jnp.where(known, value / jnp.where(known, unit, 1), 0)
 
 

@@ -30,7 +30,7 @@ from jaxminimax.game.rules import Game
 from jaxminimax.kernels import PerRound, coins
 from jaxminimax.kernels.blocks import matmul, sums_before
 from jaxminimax.kernels.recurrences import guess_and_check, tolerance
-from jaxminimax.kernels.reductions import certain, safe_sqrt
+from jaxminimax.kernels.reductions import certain, negligible, safe_sqrt
 from jaxminimax.losses.loss import Number, PerExpert
 
 # The tally, with Hedge's rate or AdaHedge's sum of mixability gaps.
@@ -161,7 +161,7 @@ class AdaHedge(SelfTuning):
 
 def _adaptive_rate(count: int, gap: Array) -> tuple[Array, Array]:
     """Whether there is a gap yet, and the rate if so. Until then the rate is infinite, which follows the leader."""
-    tuned = gap > 1e-18
+    tuned = gap > negligible(1e-18, gap)
     return tuned, math.log(max(count, 2)) / jnp.where(tuned, gap, 1)
 
 

@@ -6,9 +6,9 @@ the inner bound as that grows, so the whole is at most the inner bound, that sha
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -39,10 +39,23 @@ from jaxminimax.kernels.small import as_one_kernel
 from jaxminimax.losses.categorical import ZeroOne
 from jaxminimax.losses.loss import Loss, Number, PerExpert, Piecewise
 
+Arguments = ParamSpec("Arguments")
+Output = TypeVar("Output")
 Flat = Float[Array | np.ndarray, " cells"]
 
 # Beyond this many cells of state, the work in a step outweighs the handing out of its kernels.
 _SMALL = 2**16
+
+
+def in_float64(function: Callable[Arguments, Output]) -> Callable[Arguments, Output]:
+    """Run a function in JAX's x64 mode. A stream cannot see its rows in advance, to tell whether float32 will do."""
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Output:
+        with jax.enable_x64():
+            return function(*args, **kwargs)
+
+    return call
 
 
 @settings
@@ -175,15 +188,10 @@ class StreamRules(Settings):
     shape: tuple[int, ...]
 
     @property
-    def dtype(self) -> np.dtype:
-        """The precision of every array."""
-        return jax.dtypes.canonicalize_dtype(np.float64)
-
-    @property
     def largest(self) -> float:
         """The limit on a prediction or an outcome. A loss that overflowed would spoil every later round."""
         power = 0.9 if isinstance(self.loss, Piecewise) else 0.4
-        return 10.0 ** math.floor(power * math.log10(np.finfo(self.dtype).max))
+        return 10.0 ** math.floor(power * math.log10(np.finfo(np.float64).max))
 
     def game(self, rounds: int, delay: int = 0) -> Game:
         """Make up a game with rows of this shape."""
@@ -194,6 +202,7 @@ class StreamRules(Settings):
             return Game(table, delay=delay)._replace(loss=self.loss.for_table(table))
         return Game(table.round() if isinstance(self.loss, ZeroOne) and table.ndim == 2 else table, self.loss, delay)
 
+    @in_float64
     def check_advice(self) -> None:
         """Refuse advice that begins differently in two games, or keeps a key."""
         begun = []
@@ -236,6 +245,7 @@ class Layout:
 class Steps:
     """A stream's calls, on its state and its open rounds as flat arrays. An outcome of NaN skips its round."""
 
+    @in_float64
     def __init__(self, rules: StreamRules) -> None:
         game, unranged = rules.game(rules.delay + 1, rules.delay), _lacks_range(rules.loss)
         self.rules, self.game, self.loss = rules, game, rules.loss if unranged else game.loss
@@ -244,11 +254,11 @@ class Steps:
         self.learner = Anytime(Overdrawing(*parts) if unranged else Guard(*parts))
         state = jax.eval_shape(self.first)
         self.state = Layout(state)
-        self.round = Layout(jax.eval_shape(self.open, state, np.int32(0), np.zeros(rules.shape, rules.dtype))[1])
+        self.round = Layout(jax.eval_shape(self.open, state, np.int32(0), np.zeros(rules.shape))[1])
 
     def flat(self, tree: Any) -> Flat:
         """Join the leaves of a pytree."""
-        return jnp.concatenate([jnp.ravel(leaf).astype(self.rules.dtype) for leaf in jax.tree.leaves(tree)])
+        return jnp.concatenate([jnp.ravel(leaf).astype(np.float64) for leaf in jax.tree.leaves(tree)])
 
     def open(self, state: AnytimeState, index: Array, given: Array) -> tuple[AnytimeState, OpenRound]:
         """Decide a round."""
@@ -262,13 +272,14 @@ class Steps:
         """Observe an open round's outcome."""
         due = self.round.tree(flat)
         row, seen = replace(due.row, loss=self.loss), ~jnp.isnan(outcome)
-        return self.learner.observe(state, row, feedback_on(row, due.decision, outcome, seen.astype(outcome.dtype)))
+        return self.learner.observe(state, row, feedback_on(row, due.decision, outcome, seen.astype(row.dtype)))
 
     def first(self) -> AnytimeState:
         """Return the state before the first round."""
         return first_state(self.learner, self.game, None)
 
     @functools.cached_property
+    @in_float64
     def start(self) -> Flat:
         """That state, flat."""
         return np.asarray(jax.jit(lambda: self.flat(self.first()))())
@@ -282,10 +293,12 @@ class Steps:
         return self.flat(after), self.flat(opened)
 
     @functools.cached_property
+    @in_float64
     def compiled_step(self) -> Any:
         """`step`, compiled."""
-        inputs = np.zeros(2 + self.round.size + math.prod(self.rules.shape), self.rules.dtype)
-        return as_one_kernel(self.step, self.start, inputs) if self.state.size <= _SMALL else jax.jit(self.step)
+        inputs = np.zeros(2 + self.round.size + math.prod(self.rules.shape))
+        small = self.state.size <= _SMALL
+        return in_float64(as_one_kernel(self.step, self.start, inputs) if small else jax.jit(self.step))
 
     @functools.cached_property
     def report(self) -> Any:
@@ -298,7 +311,7 @@ class Steps:
             row = replace(self.round.tree(rounds[-1]).row, loss=self.loss)
             return state.bound(self.loss), self.learner.step(state, row)[1].weights
 
-        return jax.jit(report)
+        return in_float64(jax.jit(report))
 
 
 # Streams of one kind share their programs.

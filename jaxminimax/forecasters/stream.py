@@ -18,7 +18,7 @@ from jaxminimax.advisers.leader import Leader
 from jaxminimax.advisers.mixture import Mixture
 from jaxminimax.engine.protocol import Learner
 from jaxminimax.forecasters import stream_files
-from jaxminimax.forecasters.anytime import Flat, Steps, StreamRules, steps_for
+from jaxminimax.forecasters.anytime import Flat, Steps, StreamRules, in_float64, steps_for
 from jaxminimax.game import rules
 from jaxminimax.kernels import executables, tracing
 from jaxminimax.losses.categorical import GAP, SUM_TOLERANCE, Binary, ZeroOne
@@ -32,7 +32,7 @@ class Stream:
     """A guarded forecaster for rows that arrive one at a time, with a regret bound that holds at every moment.
 
     It guards the aggregating algorithm under Brier loss, log loss and square loss with a range, or else AdaHedge.
-    It draws no random numbers. A call that raises leaves the stream as it was.
+    It works in float64, and draws no random numbers. A call that raises leaves the stream as it was.
 
     Args:
         count: N, the number of experts.
@@ -104,7 +104,7 @@ class Stream:
                 f"come before round {self._rounds}: call learn(outcome) or skip(), or use a Stream with a longer delay."
             )
         outcome, closing = (self._outcomes[0], self._open[0]) if due else (math.nan, np.zeros(steps.round.size))
-        inputs = np.concatenate(((outcome, self._rounds), closing, row.ravel()), dtype=steps.rules.dtype)
+        inputs = np.concatenate(((outcome, self._rounds), closing, row.ravel()), dtype=float)
         state, opened = steps.compiled_step(self._state if self._rounds else steps.start, inputs)
         # An `OpenRound` begins with its flag and its prediction.
         if not (cells := np.asarray(opened))[0]:
@@ -153,7 +153,7 @@ class Stream:
     def weights(self) -> Float[np.ndarray, " experts"] | None:
         """The (N,) weights that the advice would now give to the latest row, if it has any. A gap has none."""
         if not self._rounds:
-            return np.full(self._rules.shape, 1 / self._rules.shape[0], self._rules.dtype)
+            return np.full(self._rules.shape, 1 / self._rules.shape[0])
         return jax.tree.map(np.array, self._reported()[1])
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -229,10 +229,10 @@ class Stream:
         """Return the bound and the weights, given every outcome so far, even those that no forecast may use yet."""
         if self._report is None:
             steps = self._steps or steps_for(self._rules)
-            size, dtype = steps.rules.delay + 1, steps.rules.dtype
+            size = steps.rules.delay + 1
             # Padded to a fixed count, by repeating the latest round.
-            held = list(self._open) or [np.zeros(steps.round.size, dtype)]
-            opened, outcomes = np.stack(held + held[-1:] * (size - len(held))), np.zeros(size, dtype)
+            held = list(self._open) or [np.zeros(steps.round.size)]
+            opened, outcomes = np.stack(held + held[-1:] * (size - len(held))), np.zeros(size)
             outcomes[: len(self._outcomes)] = self._outcomes
             state = np.asarray(self._state) if self._rounds else steps.start
             self._report = jax.device_get(steps.report(state, opened, outcomes, len(self._outcomes)))
@@ -258,6 +258,7 @@ class Streamed(NamedTuple):
     bound: float
 
 
+@in_float64
 def streamed(
     experts: ArrayInput,
     outcomes: ArrayInput,
@@ -272,7 +273,7 @@ def streamed(
     stream = Stream(table.shape[1], loss, delay=delay, advice=adviser)
     own, length = stream._rules_for(table[0]), rules.padded_length(max(len(known), 64))
     checks.reject_first("outcomes", known, abs(known) > own.largest, stream._rescale)
-    padded = (np.resize(each.astype(own.dtype), (length, *each.shape[1:])) for each in (table, known))
+    padded = (np.resize(each.astype(float), (length, *each.shape[1:])) for each in (table, known))
     bound, kept = jax.device_get(_feed(own, *padded, np.int32(len(known))))
     sound, *forecasts = jax.tree.map(lambda leaf: leaf[: len(known)], kept)
     if not sound.all():
@@ -298,7 +299,7 @@ def _feed(own: StreamRules, table: Array, outcomes: Array, rounds: Array) -> tup
         kept = jax.tree.map(lambda every, new: every.at[index].set(new), kept, shown(flat))
         return state, ring.at[index % size].set(flat), kept
 
-    ring = jnp.zeros((size, steps.round.size), own.dtype)
+    ring = jnp.zeros((size, steps.round.size))
     kept = jax.tree.map(lambda leaf: jnp.zeros((len(table), *leaf.shape), leaf.dtype), shown(ring[0]))
     state, _, kept = jax.lax.fori_loop(np.int32(0), rounds + size, play_round, (steps.first(), ring, kept))
     return state.bound(steps.loss), kept

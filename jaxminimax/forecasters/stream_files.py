@@ -69,7 +69,7 @@ def read(path: Path, loss: Any, advice: Any) -> tuple[StreamRules, int, Any, lis
         raise ValueError(
             f"{path} holds no state for {loss!r} and {advice!r}: pass the ones it was saved with."
         ) from error
-    return rules, rounds, state.astype(rules.dtype), list(opened.astype(rules.dtype)), arrays["outcomes"].tolist()
+    return rules, rounds, state.astype(float), list(opened.astype(float)), arrays["outcomes"].tolist()
 
 
 def _described(name: str, attributes: dict[str, Any] | None) -> dict[str, Any]:

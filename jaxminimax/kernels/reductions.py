@@ -142,6 +142,11 @@ def certain(value: Array) -> Estimate:
     return Estimate(value, jnp.zeros_like(value))
 
 
+def negligible(size: float, like: Array) -> float:
+    """Scale a size that counts as 0 in float32 to an array's precision, so that float64 serves any real unit."""
+    return size**8 if like.dtype == jnp.float64 else size
+
+
 def safe_sqrt(values: Array) -> Array:
     """A square root whose gradient at 0 is 0."""
     return jnp.where(values <= 0, 0, jnp.sqrt(jnp.where(values <= 0, 1, values)))

@@ -18,7 +18,7 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import Range, Settings, ranged, settings
 from jaxminimax.kernels import Flag, Number, PerExpert
-from jaxminimax.kernels.reductions import clip_rounding, hard_maximum
+from jaxminimax.kernels.reductions import clip_rounding, hard_maximum, negligible
 
 Column = Real[Array, "experts ..."]  # (N,) numbers or labels, or (N, K) chances
 Prediction = Float[Array, "*classes"]
@@ -336,7 +336,8 @@ class Square(Loss):
     def mixability(self) -> Scalar | None:
         if self.low is None or self.high is None:
             return None
-        return 2 / jnp.maximum((self.high - self.low) ** 2, 1e-30)
+        square = jnp.square(self.high - self.low)
+        return 2 / jnp.where(square > negligible(1e-30, square), square, 1e-30)
 
     def branches(self, column: Column) -> Float[Array, "2 experts"]:
         # Regret is convex in the outcome, so the adversary takes an end. Losses are relative to the first expert's.

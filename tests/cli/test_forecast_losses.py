@@ -81,7 +81,7 @@ def test_live_forecasts_are_a_streams_and_never_change(run, load):
     for days in 14, 31, 40:
         load[:days].assign(outcome=load["outcome"][: days - delay - 1]).to_csv("today.csv", index=False)
         found = run(f"{line} --json").json
-        assert pd.read_csv("out.csv")["prediction"].to_numpy(np.float32).tolist() == expected[:days]
+        assert pd.read_csv("out.csv")["prediction"].tolist() == pytest.approx(expected[:days], rel=1e-7)
     assert found["forecasts"][-1] == {"id": "2026-02-09", "prediction": pytest.approx(expected[-1]), "final": True}
     assert found["regret"] <= found["bound"] == pytest.approx(stream.bound)
     assert f"Forecast for date 2026-02-09: {expected[-1]:.6g}" in run(line).out

@@ -91,8 +91,8 @@ def test_a_stream_fed_as_late_as_it_may_be_gives_what_the_whole_table_gives():
     for outcome in BITS[-DELAY:]:
         stream.learn(outcome)
     whole = streamed(CHANCES, BITS, delay=DELAY)
-    assert_allclose(whole.predictions, forecasts, atol=1e-5)
-    assert_allclose(whole.bound, stream.bound, rtol=1e-5)
+    assert_allclose(whole.predictions, forecasts, atol=1e-10)
+    assert_allclose(whole.bound, stream.bound, rtol=1e-10)
 
 
 def test_a_forecast_never_changes_as_the_table_grows(compilations):
@@ -124,6 +124,39 @@ def test_the_weights_move_to_the_best_expert_and_leave_out_a_gap():
         stream.predict([outcome + random.normal(), outcome, np.nan])
         stream.learn(outcome)
     assert_allclose(stream.weights, [0, 1, 0], atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("loss", "power"),
+    [
+        (lambda moved: losses.Square(), 2),
+        pytest.param(lambda moved: losses.Pinball(0.8), 1, marks=pytest.mark.long),
+        pytest.param(lambda moved: losses.Square(moved(-4), moved(4)), 2, marks=pytest.mark.long),
+    ],
+    ids=["square", "pinball", "square with a range"],
+)
+def test_forecasts_and_bounds_do_not_depend_on_the_level_or_the_unit(loss, power):
+    outcomes = np.sin(np.arange(60))
+    rows = outcomes[:, None] + np.random.default_rng(0).normal(0.3, [0.1, 0.5, 1], (60, N))
+
+    def played(level, unit):
+        stream, forecasts = jm.Stream(N, loss(lambda value: level + unit * value)), []
+        for row, outcome in zip(level + unit * rows, level + unit * outcomes, strict=True):
+            forecasts.append((stream.predict(row.tolist()) - level) / unit)
+            stream.learn(outcome)
+        return [*forecasts, *stream.weights, stream.bound / unit**power]
+
+    for level, unit in [(1.7e9, 1), (0, 1e-20), (0, 1e20)]:
+        assert_allclose(played(level, unit), played(0, 1), rtol=1e-5, atol=1e-4 if level else 1e-9)
+
+
+@pytest.mark.long
+def test_a_chance_near_1_is_not_taken_for_certainty():
+    stream = jm.Stream(2, losses.Log(), advice=jm.advisers.Leader())
+    for outcome in [0] + [1] * 400:
+        stream.predict([0.99999999, 0.9])
+        stream.learn(outcome)
+    assert stream.weights.tolist() == [1, 0]
 
 
 def test_a_pickled_stream_goes_on_as_the_original_does():
@@ -221,7 +254,7 @@ MISTAKES = {
     "round 0 is still open.*skip": lambda stream: stream.predict([1, 2, 3]),
     r"row has shape \(2,\)": lambda stream: stream.predict([1, 2]),
     "outcome is NaN.*skip": lambda stream: stream.learn(None),
-    "outcome is 1e.30: rescale": lambda stream: stream.learn(1e30),
+    "outcome is 1e.200: rescale": lambda stream: stream.learn(1e200),
     "outcome has shape": lambda stream: stream.learn([1, 2]),
 }
 
@@ -244,6 +277,7 @@ def test_a_mistake_is_refused_and_changes_nothing(message):
     [
         (None, DELAY, [0, 1.5, 1], r"row\[1\] is 1.5"),
         (losses.Square(), 0, [0, 1, np.inf], r"row\[2\] is inf"),
+        (losses.Square(), 0, [0, 1e200, 1], r"row\[1\] is 1e.200: rescale"),
         (losses.Square(), 0, [np.nan] * N, "row has only gaps"),
     ],
 )

@@ -139,6 +139,8 @@ class Switching(Oracle):
         game: Any = self.experts if isinstance(self.experts, Settings) else None
         if game and (game.is_late or not game.is_binary):
             raise ValueError("Switching covers only the binary game without a delay: pass an (N, T) array in [0, 1].")
+        if game and game.assumes:
+            raise ValueError(f"experts is a game with {game.assumes}: pass its table, and put the class in a Game.")
         table = checks.as_experts(game.table if game else self.experts)
         self._set(experts=table, switches=checks.as_count("switches", self.switches, minimum=0))
         if table.size * self.switches > SIZE_LIMIT:

@@ -28,7 +28,7 @@ from jaxminimax.engine.protocol import (
     rows_at,
 )
 from jaxminimax.engine.stepping import Forecaster, check_forecaster
-from jaxminimax.game import rules
+from jaxminimax.game import assumptions, rules
 from jaxminimax.game.regret import as_outcomes, regrets
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import PerRound, executables, tracing
@@ -91,6 +91,11 @@ def play(forecaster: Forecaster, experts: Experts, outcomes: ArrayInput, *, key:
         missing = unknown & np.asarray(record.queried)
         hint = f"round {missing.argmax()} was queried, so {game.loss.outcome_hint}, or hide it with Masked"
         checks.reject_first("outcomes", np.asarray(outcomes), missing, hint)
+    if game.best_loss is not None and not checks.is_traced(game, outcomes):
+        best = np.abs(np.asarray(game.table, float) - np.asarray(outcomes)[None]).sum(axis=1).min()
+        if best > game.best_loss and not assumptions.meets_best_loss(game, best):
+            broken = f"The best expert lost {best:.4g}, over the game's best_loss of {game.best_loss:.4g}"
+            warnings.warn(f"{broken}, so a bound that assumes it does not hold.", stacklevel=2)
     return record
 
 
@@ -169,6 +174,19 @@ def score(game: Game, made: Decision, outcomes: PerRound) -> tuple[Record, Int[A
     return checks.nan_unless(sound, record), jnp.where(bad.any(), bad.argmax(), -1)
 
 
+class IfChances(Estimate):
+    """A bound that says what it `assumes`."""
+
+    assumes = "each outcome, given the past, is 1 with a chance within the game's chances"
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()} if {self.assumes}"
+
+
+class IfBestLoss(IfChances):
+    assumes = "the best expert loses at most the game's best_loss"
+
+
 def regret_bound(forecaster: Forecaster, experts: Experts, *, key: Key = None, playouts: int | None = None) -> Estimate:
     """A bound on the expected regret plus label costs, over all outcomes that are fixed in advance.
 
@@ -181,7 +199,7 @@ def regret_bound(forecaster: Forecaster, experts: Experts, *, key: Key = None, p
         playouts: how many playouts estimate a sampled bound. They do not change the forecaster.
 
     Returns:
-        An `Estimate` of one number.
+        An `Estimate` of one number. If it rests on a game's `chances` or `best_loss`, its `assumes` says so.
 
     Example:
         >>> jm.regret_bound(jm.Minimax(), [[0, 0, 0], [1, 1, 1]])
@@ -197,7 +215,7 @@ def regret_bound(forecaster: Forecaster, experts: Experts, *, key: Key = None, p
         if hedge < own:
             smaller = f"baselines.Hedge() has the smaller bound: {hedge:.4g}, against {own:.4g} for Minimax."
             warnings.warn(f"With {rules.describe(experts)} on this table, {smaller}", stacklevel=2)
-    return bound.estimate
+    return {None: Estimate, "chances": IfChances, "best_loss": IfBestLoss}[bound.assumes](*bound.estimate)
 
 
 def high_probability_bound(

@@ -111,6 +111,7 @@ class Bound(Result):
         allows_delay: whether it holds when outcomes arrive late. If not, copies of the forecaster take turns.
         deviation: the regret passes the bound by over deviation · √ln(1/δ) with probability at most δ, or None.
         versus_hedge: Hedge's bound and the forecaster's own, where Hedge's may be the smaller.
+        assumes: "chances" or "best_loss", if it holds only for outcomes that keep to that field of the game.
 
     Example:
         >>> jm.Bound(jm.Estimate(3.0, 0.0), safe_delay=0).allows_delay
@@ -123,6 +124,7 @@ class Bound(Result):
     allows_delay: bool = field(default=False, metadata={"static": True})
     deviation: Any = None
     versus_hedge: Any = None
+    assumes: str | None = field(default=None, metadata={"static": True})
 
 
 class Learner(Settings):

@@ -26,7 +26,7 @@ from jaxminimax.engine.protocol import (
     with_draws,
     with_query,
 )
-from jaxminimax.game import rules
+from jaxminimax.game import assumptions, rules
 from jaxminimax.game.regret import check_outcomes
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import tracing
@@ -156,6 +156,7 @@ class Querying(Forecaster):
                 f"forecaster {self!r} does not see every outcome in turn, so it has no rule for a delay: "
                 "use Minimax or Guarded(Minimax()), or a Game in which no outcome is late."
             )
+        assumptions.check_worst_case(game, type(self).__name__)
         return self
 
 

@@ -251,7 +251,9 @@ class Guard(Wrapper):
             return None
         mean, stderr = inner.estimate
         if self.slack is None:
-            return replace(inner, estimate=Estimate((1 + DEFAULT_SHARE) * mean, (1 + DEFAULT_SHARE) * stderr))
+            return replace(
+                inner, estimate=Estimate(mean + DEFAULT_SHARE * jnp.maximum(mean, 0), (1 + DEFAULT_SHARE) * stderr)
+            )
         return replace(inner, estimate=Estimate(mean + jnp.asarray(self.slack, game.dtype), stderr))
 
 

@@ -56,10 +56,11 @@ MASK = Range(_as_mask, lambda flags: checks.is_binary(flags).all())
 
 @settings
 class Sampler(Settings):
-    """A forecaster's choice of playouts: shared by all rounds, `fresh` on each, or exact."""
+    """A forecaster's choice of playouts: shared by all rounds, `fresh` on each, or exact. Fair without `chances`."""
 
     playouts: PlayoutsInput
     fresh: bool = False
+    chances: Array | None = None
 
     @property
     def default_count(self) -> int:
@@ -69,7 +70,8 @@ class Sampler(Settings):
     @property
     def kind(self) -> Playouts:
         """The playouts of a game that is too long to be exact by default."""
-        return as_method(self.default_count if self.playouts is None else self.playouts)
+        kind = as_method(self.default_count if self.playouts is None else self.playouts)
+        return kind.biased(self.chances) if kind.sampled else kind
 
     def is_exact(self, rounds: int) -> bool:
         """Whether every playout of a game this long is used."""
@@ -88,7 +90,7 @@ class Sampler(Settings):
         """Return the game value as a bound, from the forecaster's own playouts if they are exact or given."""
         sampled = None if game.rounds <= EXACT_BY_DEFAULT else count
         value = quantities.binary_value(
-            game.experts if game.is_class else game.table,
+            game,
             key=None if key is None else coins.stream(key, "bound"),
             playouts=sampled if self.kind.sampled else self.playouts,
             temperature=temperature,
@@ -156,7 +158,8 @@ class Lookahead(Learner):
 
             def afresh(playouts: Playouts) -> Decision:
                 key = None if state.key is None else jax.random.fold_in(state.key, row.index)
-                return choose(quantities.differences(game.table, position, playouts, key, self.temperature)[0])
+                own = playouts.biased(self.sampler.chances)
+                return choose(own.weighted(quantities.differences(game.table, position, own, key, self.temperature)[0]))
 
             return state, self.sampler.method(game.rounds, state.key).run(afresh, game.rounds - row.index)
         (centre, signs), behind = drawn(self, state, row), state.position.behind
@@ -308,7 +311,8 @@ class OracleMinimax(Learner):
 
         def afresh(playouts: Playouts) -> Array:
             key = None if state.key is None else jax.random.fold_in(state.key, row.index)
-            return quantities.class_differences(experts, state.walk, row.index, playouts, key)[0].mean() - 0.5
+            own = playouts.biased(self.sampler.chances)
+            return own.weighted(quantities.class_differences(experts, state.walk, row.index, own, key)[0]).mean() - 0.5
 
         if self._redraws:
             walk, rise = (

@@ -3,13 +3,28 @@
 from dataclasses import KW_ONLY, replace
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import FLAG, NONNEGATIVE, Range, built_in, ranged, settings
+from jaxminimax.advisers.leader import Tally
+from jaxminimax.baselines.hedge import tallies, weighted_losses
 from jaxminimax.classes.norm_balls import Ball
-from jaxminimax.engine.protocol import Decision, Key, Learner, Row, Wrapper
+from jaxminimax.engine.protocol import (
+    Bound,
+    Decision,
+    Feedback,
+    Key,
+    Learner,
+    PerRound,
+    Row,
+    Weights,
+    Wrapper,
+    checked_sweep,
+)
 from jaxminimax.engine.stepping import Forecaster, Querying
 from jaxminimax.forecasters.lookahead import (
     MASK,
@@ -19,14 +34,18 @@ from jaxminimax.forecasters.lookahead import (
     Sampler,
     ThresholdLookahead,
 )
-from jaxminimax.forecasters.potentials import BallMinimax, potential_for
-from jaxminimax.game import rules
+from jaxminimax.forecasters.potentials import BallMinimax, PotentialState, Solving, potential_for
+from jaxminimax.game import assumptions, rules
 from jaxminimax.game.rules import Game
+from jaxminimax.kernels.reductions import Estimate
 from jaxminimax.losses.categorical import ZeroOne
-from jaxminimax.values.playouts import PlayoutsInput, as_playouts
-from jaxminimax.values.quantities import as_temperature
+from jaxminimax.values import bounds, small_loss
+from jaxminimax.values.playouts import PlayoutsInput, as_playouts, check_biased
+from jaxminimax.values.quantities import as_temperature, forced
 
 PLAYOUTS = Range(lambda name, playouts: as_playouts(playouts))
+# Where the two bounds are too close for this many playouts to tell, either forecaster will do.
+_CHOICE_PLAYOUTS = 512
 
 
 @built_in
@@ -36,7 +55,8 @@ class Minimax(Forecaster):
     It gains nothing from easy data, so for real forecasts wrap it in `Guarded`. It is exact in a game of up to 4,096
     sequences of outcomes, or 12 rounds of real ones. In a longer game it uses playouts under 0-1 loss, the soft
     potential under absolute and pinball loss, the aggregating algorithm under Brier and square loss, and Bayes's
-    mixture under log loss. Against `Linear` and `TraceNorm` it plays their potentials.
+    mixture under log loss. Against `Linear` and `TraceNorm` it plays their potentials. It uses a game's `chances` or
+    `best_loss`, and its bound then assumes them.
 
     Args:
         playouts: as for `game_value`, by default 256 shared playouts or 32 fresh ones. Only 0-1 loss needs any.
@@ -63,15 +83,26 @@ class Minimax(Forecaster):
             raise ValueError("fresh is True, but Given playouts cannot be drawn again: give a count instead.")
 
     def for_game(self, game: Game) -> Learner:
-        sampler = Sampler(self.playouts, self.fresh)
+        if game.chances is not None:
+            check_biased(self.playouts)
+            chances = assumptions.hardest_chances(game)
+            return Forcing(self._fitted(game, Sampler(self.playouts, self.fresh, chances)), chances)
+        if bounds.is_capped(game) and self.temperature is None and bounds.is_solved(game, self.playouts):
+            return SolvingSmallLoss(game)
+        fitted = self._fitted(game, Sampler(self.playouts, self.fresh))
+        return SmallLoss(fitted) if bounds.is_capped(game) else fitted
+
+    def _fitted(self, game: Game, sampler: Sampler) -> Learner:
         if game.is_class:
             if self.temperature is not None:
                 raise checks.needs_table(game.experts, "temperature")
-            samples = sampler.kind.sampled and not sampler.is_exact(game.rounds)
+            samples = sampler.kind.sampled and not sampler.is_exact(game.rounds) and game.chances is None
             if samples and isinstance(game.experts, Ball) and game.experts._built_in:
                 return BallMinimax(game.experts)
             by_default = self.playouts is None and not sampler.redraws(game.rounds)
-            return OracleMinimax(Sampler(game.experts._game_playouts) if by_default else sampler, game)
+            return OracleMinimax(
+                sampler._replace(playouts=game.experts._game_playouts) if by_default else sampler, game
+            )
         if game.is_binary:
             return Lookahead(sampler, temperature=self.temperature).for_game(game)
         if self.temperature is not None:
@@ -79,6 +110,78 @@ class Minimax(Forecaster):
                 f"temperature suits only the binary game, not one with {rules.describe(game)}: leave it out."
             )
         return potential_for(game, sampler)
+
+
+@settings
+class Forcing(Wrapper):
+    """Predicts the likelier outcome on a forced round. On an open one it follows its learner, on biased playouts."""
+
+    chances: Array
+
+    def step(self, state: Any, row: Row) -> tuple[Any, Decision]:
+        state, decision = super().step(state, row)
+        return state, replace(decision, prediction=forced(self.chances[row.index], decision.prediction))
+
+    def sweep(self, state: Any, rows: Row, outcomes: PerRound, weights: Weights = None) -> tuple[Any, Decision]:
+        state, decisions = checked_sweep(self.learner, state, rows, outcomes, weights)
+        return state, replace(decisions, prediction=forced(self.chances[rows.index], decisions.prediction))
+
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound | None:
+        bound = super().bound(game, key, playouts)
+        return bound and replace(bound, deviation=None, assumes="chances")
+
+
+@settings
+class SolvingSmallLoss(Solving):
+    """Exact minimax for a short game with a `best_loss`, which needs the whole losses, and not only their gaps."""
+
+    def observe(self, state: PotentialState, row: Row, feedback: Feedback) -> PotentialState:
+        return PotentialState(replace(state.tally, behind=state.tally.behind + weighted_losses(row, feedback)[0]))
+
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
+        return replace(super().bound(game, key, playouts), assumes="best_loss")
+
+
+@settings
+class SmallLoss(Wrapper):
+    """Plays the small-loss potential or its learner, whichever promises less. A `rate` of 0 stands for the learner."""
+
+    rate: Array | None = None
+
+    def prepare(self, game: Game, key: Key) -> "SmallLoss":
+        if self.rate is not None:
+            return self
+        (rate, small), plain = small_loss.tune(game), super().bound(game, key, _CHOICE_PLAYOUTS)
+        return self._replace(rate=jnp.where(small < plain.estimate.mean, rate, 0))  # type: ignore[union-attr]
+
+    def init(self, game: Game, key: Key) -> tuple[Any, Tally, Any]:
+        return super().init(game, key), Tally.opening(game), self.prepare(game, key).rate
+
+    def draw(self, state: Any, rows: Row) -> Any:
+        return super().draw(state[0], rows)
+
+    def step(self, state: Any, row: Row) -> tuple[Any, Decision]:
+        own, decision = super().step(state[0], row)
+        return (own, *state[1:]), Decision(_chosen(state[2], state[1], row.predictions, decision.prediction))
+
+    def observe(self, state: Any, row: Row, feedback: Feedback) -> Any:
+        return super().observe(state[0], row, feedback), state[1].after(weighted_losses(row, feedback)[0]), state[2]
+
+    def sweep(self, state: Any, rows: Row, outcomes: PerRound, weights: Weights = None) -> tuple[Any, Decision]:
+        own, decisions = checked_sweep(self.learner, state[0], rows, outcomes, weights)
+        tally, before = tallies(state[1], rows, outcomes, weights)
+        predictions = jax.vmap(_chosen, (None, 0, 0, 0))(state[2], before, rows.predictions, decisions.prediction)
+        return (own, tally, state[2]), Decision(predictions)
+
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
+        small, plain = small_loss.tune(game)[1], super().bound(game, key, playouts)
+        mean, stderr = plain.estimate  # type: ignore[union-attr]
+        least = Estimate(jnp.minimum(small, mean), jnp.where(small < mean, 0, stderr))
+        return replace(plain, estimate=least, assumes="best_loss")  # type: ignore[type-var,return-value]
+
+
+def _chosen(rate: Array, tally: Tally, column: Array, plain: Array) -> Array:
+    return jnp.where(rate > 0, small_loss.predict(jnp.where(rate > 0, rate, 1), tally.behind, column), plain)
 
 
 @built_in

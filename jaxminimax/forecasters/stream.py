@@ -273,7 +273,7 @@ def streamed(
     stream = Stream(table.shape[1], loss, delay=delay, advice=adviser)
     own, length = stream._rules_for(table[0]), rules.padded_length(max(len(known), 64))
     checks.reject_first("outcomes", known, abs(known) > own.largest, stream._rescale)
-    padded = (np.resize(each.astype(float), (length, *each.shape[1:])) for each in (table, known))
+    padded: Any = (np.resize(each.astype(float), (length, *each.shape[1:])) for each in (table, known))
     bound, kept = jax.device_get(_feed(own, *padded, np.int32(len(known))))
     sound, *forecasts = jax.tree.map(lambda leaf: leaf[: len(known)], kept)
     if not sound.all():

@@ -17,6 +17,7 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Settings, brief, settings
 from jaxminimax.classes.oracle import Oracle, check_oracle
+from jaxminimax.game import assumptions
 from jaxminimax.game.timing import Delay, Timing, dated, timing_of
 from jaxminimax.kernels import Flag, Index, Rounds
 from jaxminimax.kernels.blocks import rows_of, scan_game
@@ -49,6 +50,10 @@ class Game(Settings):
         lag: how long after its date an outcome is known: a number, a timedelta, or text such as "14d". A round issued
             on day i may use an outcome if its date + lag ≤ i, it was issued before i, and nothing issued on i is
             about its date or an earlier one. The game keeps calendar times as numbers of days since 1970.
+        chances: (low, high), each a number or a (T,) array. Assume that, given the past, each outcome is 1 with a
+            chance between them. The value and `Minimax`'s bound are then on the expected regret, and may be negative.
+        best_loss: assume that the best expert loses at most this much. Either assumption needs the binary game
+            without a delay.
 
     Example:
         >>> game = jm.Game([[1.0, 2.0, 4.0], [3.0, np.nan, 5.0]], jm.losses.Square())
@@ -64,6 +69,8 @@ class Game(Settings):
     issued: Any = None
     series: Any = None
     lag: Any = None
+    chances: Any = None
+    best_loss: Any = None
     timing: Timing | None = dataclasses.field(default=None, init=False)
     # Whether it stands for a bare array, which has no gaps and which users' own classes get back.
     _bare: bool = dataclasses.field(default=False, init=False)
@@ -85,10 +92,19 @@ class Game(Settings):
         self._set(experts=table, loss=loss.for_table(table))
         if self.dates is not None:
             self._set(**dated(self.shape, self.dates, self.issued, self.series, self.lag))
+        if self.assumes:
+            self._set(**assumptions.checked(self))
 
     def __repr__(self) -> str:
-        timing = f"delay={self.delay}" if self.dates is None else f"dates={brief(self.dates)}, lag={brief(self.lag)}"
-        return f"Game(experts={brief(self.experts)}, loss={self.loss!r}, {timing})"
+        rules = f"delay={self.delay}" if self.dates is None else f"dates={brief(self.dates)}, lag={brief(self.lag)}"
+        rules += f", chances=({', '.join(map(brief, self.chances))})" if self.chances else ""
+        rules += "" if self.best_loss is None else f", best_loss={brief(self.best_loss)}"
+        return f"Game(experts={brief(self.experts)}, loss={self.loss!r}, {rules})"
+
+    @property
+    def assumes(self) -> str | None:
+        """The name of its assumption about the outcomes, "chances" or "best_loss", or None for the worst case."""
+        return "chances" if self.chances is not None else None if self.best_loss is None else "best_loss"
 
     @property
     def count(self) -> int:
@@ -201,6 +217,7 @@ def binary_table(experts: Experts, purpose: str) -> ArrayInput:
         raise checks.needs_table(own, purpose)
     if not isinstance(experts, Game):
         return experts
+    assumptions.check_worst_case(experts, purpose)
     if not experts.is_binary or experts.is_late:
         raise ValueError(
             f"experts is a game with {describe(experts)}, and {purpose} covers only the binary game without a delay: "
@@ -213,7 +230,7 @@ def describe(game: Game) -> str:
     """Name the rule that sets a game apart from a bare array's, for an error."""
     if game.dates is not None and (game.is_class or game.is_late):
         return "dates"
-    return f"a delay of {game.delay}" if game.delay else f"{type(game.loss).__name__} loss"
+    return game.assumes or (f"a delay of {game.delay}" if game.delay else f"{type(game.loss).__name__} loss")
 
 
 def horizon(game: Game) -> Array:
@@ -235,6 +252,8 @@ def outline(game: Game) -> Game:
 
 def is_valid(game: Game) -> Flag:
     """Whether a traced game would have passed the constructor's checks."""
+    if game.assumes:
+        return assumptions.can_hold(game) & is_valid(game._replace(chances=None, best_loss=None))
     if game.is_class:
         return jnp.asarray(game.experts._is_sound())
     inside = checks.in_unit_interval(game.experts) if game._bare else game.loss.is_table(game.experts)
@@ -328,7 +347,8 @@ def with_agreement(game: Game, rounds: int) -> Game:
 
 def padded(game: Game) -> Game:
     """The game at its padded length, which remembers the true one. A delay would split the padding unevenly."""
-    if game.is_class or game.delay or game.timing or game.rounds <= _EXACT_ROUNDS or game._horizon is not None:
+    plain = not (game.is_class or game.delay or game.timing or game.assumes)
+    if not plain or game.rounds <= _EXACT_ROUNDS or game._horizon is not None:
         return game
     return with_agreement(game, padded_length(game.rounds))._replace(_horizon=np.asarray(game.rounds, np.int32))
 

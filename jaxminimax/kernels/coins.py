@@ -3,7 +3,9 @@
 The Walsh–Hadamard transform sums M playouts of pairwise independent signs in O(T + M log M) per expert.
 """
 
+import functools
 import zlib
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jaxminimax.kernels import Rounds, Table
-from jaxminimax.kernels.blocks import matmul
+from jaxminimax.kernels.blocks import indices, matmul
 
 
 def seeded(seed: int) -> PRNGKeyArray:
@@ -56,6 +58,31 @@ def unpacked(words: UInt32[Array, "block words"], count: int, dtype: jnp.dtype) 
 def succeeds(word: UInt32[Array, "..."], probability: Float[Array, "..."]) -> Bool[Array, "..."]:
     """A coin from the top 31 bits of a word. A float32 uniform could not draw chances under 2^−23."""
     return ((word >> 1).astype(jnp.int32).astype(probability.dtype) < probability * 2.0**31) | (probability >= 1)
+
+
+def biased_signs(
+    key: PRNGKeyArray, rounds: Int[Array, " block"], numbers: Int[Array, " count"], chances: Float[Array, " rounds"]
+) -> Float[Array, "block count"]:
+    """Draw the signs of the playouts with these numbers, each +1 with its round's chance."""
+    # Each sign needs a word of its own, and Threefry for all of them would cost more than the sums that they enter.
+    seeds = words(key, rounds)
+    drawn = mixed(seeds[:, :1] + (seeds[:, 1:] | 1) * numbers.astype(jnp.uint32)[None])
+    return jnp.where(succeeds(drawn, chances[rounds][:, None]), 1, -1).astype(chances.dtype)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def score_weights(chances: Array, key: PRNGKeyArray, count: int) -> Float[Array, " playouts"]:
+    """Return ones, with the slope of each playout's log likelihood. A sampled sign has no slope of its own."""
+    return jnp.ones(count, chances.dtype)
+
+
+@score_weights.defjvp
+def _scores(count: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    chances, key = primals
+    signs = biased_signs(key, indices(len(chances)), indices(count), chances)
+    # Taking off the other playouts' mean keeps the estimate unbiased, and lowers its variance.
+    scores = matmul(tangents[0] / (2 * chances * (1 - chances)), signs - signs.mean(axis=1, keepdims=True))
+    return score_weights(chances, key, count), scores * count / max(count - 1, 1)
 
 
 def mixed(words: UInt32[Array, "..."]) -> UInt32[Array, "..."]:

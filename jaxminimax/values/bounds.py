@@ -28,7 +28,7 @@ from jaxminimax.kernels.blocks import matmul
 from jaxminimax.kernels.reductions import Estimate, average, certain, hard_maximum, safe_sqrt
 from jaxminimax.losses.categorical import ZeroOne, are_labels
 from jaxminimax.losses.loss import Column, Loss, Prediction
-from jaxminimax.values import quantities, rankings
+from jaxminimax.values import quantities, rankings, small_loss
 from jaxminimax.values.playouts import Exact, Independent, PlayoutsInput, as_playouts
 
 DEFAULT_COUNT = 1024
@@ -62,11 +62,15 @@ def solve(game: Game, behind: PerExpert, first: Index | int) -> tuple[Number, Pr
     for branches in jnp.where((rounds >= first)[:, None, None], losses, 0):
         totals = (totals[:, None] - branches[None]).reshape(-1, game.count)
     values = hard_maximum(totals, 1)
+    equalise = game.loss.equalise if game.best_loss is None else small_loss.equalise
+    values = values if game.best_loss is None else small_loss.ruled_out(game, values)
     found = [(values[0], jnp.zeros(game.loss.shape, game.dtype))]
     for column in columns[::-1]:
-        predictions, values = jax.vmap(game.loss.equalise, (0, None))(values.reshape(-1, losses.shape[1]), column)
+        predictions, values = jax.vmap(equalise, (0, None))(values.reshape(-1, losses.shape[1]), column)
         found.insert(0, (values[0], predictions[0]))
     value, prediction = (jnp.stack(each)[first] for each in zip(*found, strict=True))
+    if game.best_loss is not None:
+        return small_loss.unless_broken(game, value, prediction, behind, columns[first])
     return value, prediction
 
 
@@ -254,15 +258,19 @@ def value_bounds(game: Experts, *, key: PRNGKeyArray | None = None, playouts: Pl
         >>> [round(float(side.mean)) for side in jm.value_bounds(game, key=jax.random.key(0))]
         [4, 5]
     """
-    playouts = as_playouts(playouts)
+    game, playouts = rules.as_game(game), as_playouts(playouts)
     kind, count = (None, playouts) if isinstance(playouts, int) else (playouts, None)
-    return _bounds(rules.as_game(game), checks.as_key(key), kind, count)
+    return _bounds(game if is_capped(game) else game._replace(best_loss=None), checks.as_key(key), kind, count)
 
 
 @jax.jit(static_argnames="count")
 def _bounds(game: Game, key: Any, kind: Any, count: int | None) -> ValueBounds:
     playouts = count if kind is None else kind
     upper = upper_bound(game, key, playouts, "sampling playouts")
+    if game.assumes:
+        # No forecaster loses less than nothing. The value itself may be negative.
+        lower = upper if is_known(game, playouts) else certain(-jnp.asarray(game.best_loss, game.dtype))
+        return checks.nan_unless(rules.is_valid(game), ValueBounds(lower, upper))
     lower = upper if is_known(game, playouts) else _lower_bound(game, key, playouts)
     if not game.is_late and isinstance(game.loss, ZeroOne) and not is_known(game, playouts):
         lower = _where(jnp.isnan(two_labels(game)).any(), lower, upper)
@@ -279,11 +287,18 @@ def is_solved(game: Game, playouts: PlayoutsInput) -> bool:
     return isinstance(playouts, Exact) or is_short(game)
 
 
+def is_capped(game: Game) -> bool:
+    """Whether the game has a `best_loss` that may rule out some outcomes. One of T or more is the plain game."""
+    return game.best_loss is not None and (checks.is_traced(game.best_loss) or game.best_loss < game.rounds)
+
+
 def is_known(game: Game, playouts: PlayoutsInput) -> bool:
     """Whether `upper_bound` is the value on every table of this shape."""
     loss = game.loss
     if game.is_late or not loss.tight:
         return False
+    if game.best_loss is not None:
+        return is_solved(game, playouts)
     return game.is_binary or loss.linearised or loss.exp_concavity is not None or is_solved(game, playouts)
 
 
@@ -322,6 +337,11 @@ def upper_bound(game: Game, key: Any, playouts: PlayoutsInput, purpose: str) -> 
         inputs = (copies, None if key is None else jax.random.split(key, len(copies)))
         each = lax.map(lambda own: upper_bound(prompt._replace(experts=own[0]), own[1], playouts, purpose), inputs)
         return Estimate(each.mean.sum(), safe_sqrt((each.stderr**2).sum()))
+    if game.best_loss is not None:
+        if is_solved(game, playouts):
+            return certain(solve(game, jnp.zeros(game.count, game.dtype), 0)[0])
+        plain, small = upper_bound(game._replace(best_loss=None), key, playouts, purpose), small_loss.tune(game)[1]
+        return _where(small < plain.mean, certain(small), plain)
     if game.is_binary:
         short = is_short(game) and isinstance(playouts, int)
         if isinstance(playouts, int) and not short:

@@ -69,6 +69,22 @@ class Playouts(Settings):
     centred = True
     # Whether the second half are the first with every sign flipped. Batches then hold the first half alone.
     mirrored: bool = False
+    # Each round's chance of a +1, if the signs are not fair, and then each playout's weight in a mean.
+    chances: Any = None
+    shares: Any = None
+
+    def biased(self, chances: Float[Array, " rounds"] | None, key: Key = None) -> "Playouts":
+        """Give exact or independent playouts these chances. With their `key`, sampled means get the right gradient."""
+        if chances is None:
+            return self
+        shares: Any
+        if self.exact:
+            width, shares = self.count.bit_length() - 1, jnp.ones(1, chances.dtype)
+            for chance in jnp.roll(chances[len(chances) - width :], len(chances)):
+                shares = jnp.concatenate([2 * chance * shares, 2 * (1 - chance) * shares])
+        else:
+            shares = None if key is None else coins.score_weights(chances, key, self.count)
+        return self._replace(chances=chances, shares=shares)
 
     @property
     def independent(self) -> int:
@@ -94,8 +110,13 @@ class Playouts(Settings):
         """The playouts that these come to on a table whose rounds have these weights."""
         return self
 
+    def weighted(self, samples: Float[Array, " playouts"]) -> Float[Array, " playouts"]:
+        """Scale a number for each playout, so that the plain mean is the right one."""
+        return samples if self.shares is None else samples * self.shares
+
     def average(self, samples: Float[Array, "... playouts"], spread: Array | float = 0.0) -> Estimate:
         """The mean of a number for each playout. A playout and its mirror count as one sample of their mean."""
+        samples = self.weighted(samples)
         if self.mirrored:
             samples = samples.reshape(*samples.shape[:-1], 2, -1).mean(axis=-2)
         return average(samples, exact=self.exact, spread=spread)
@@ -168,6 +189,9 @@ class Independent(Playouts):
         return -(-self.count // -(-self.count // 2048))
 
     def signs(self, key: Key, batch: Array, rounds: Array, dtype: jnp.dtype) -> Array:
+        if self.chances is not None:
+            numbers = batch * self.size + indices(self.size)
+            return coins.biased_signs(checks.need_key(key, "sampling playouts"), rounds, numbers, self.chances)
         return coins.fair_signs(batch_key(key, batch), rounds, self.size, dtype)
 
 
@@ -246,8 +270,8 @@ class Exact(Playouts):
         return checks.nan_unless(left <= self._width, compute(self))
 
     def totals(self, key: Key, batch: Array, experts: Array, centres: Array, weights: Array) -> Array:
-        numbers = batch * self.size + indices(self.size)
-        signs = coins.signs_of(numbers[None] >> indices(self._width)[:, None], experts.dtype)
+        numbers, bits = batch * self.size + indices(self.size), indices(experts.shape[1])[-self._width :] % self._width
+        signs = coins.signs_of(numbers[None] >> bits[:, None], experts.dtype)
         return matmul(_gains(*(values[..., -self._width :] for values in (experts, centres, weights))), signs)
 
 
@@ -376,16 +400,24 @@ def exact_over(rounds: int) -> Exact:
     return Exact()._replace(_width=rounds)
 
 
-def for_position(playouts: PlayoutsInput, shape: tuple[int, ...], left: int | None, key: Key) -> Method:
+def check_biased(playouts: PlayoutsInput) -> None:
+    """Refuse the kinds of playouts whose signs are always fair."""
+    if isinstance(playouts, Hadamard | Given):
+        raise ValueError(f"playouts is {playouts!r}, which cannot follow a game's chances: give a count, or Exact().")
+
+
+def for_position(
+    playouts: PlayoutsInput, shape: tuple[int, ...], left: int | None, key: Key, fair: bool = True
+) -> Method:
     """The method for one position of a table of that shape with `left` rounds to play, which is None if traced."""
-    rounds = shape[1]
+    rounds, sampler = shape[1], functools.partial(fastest, shape=shape) if fair else Independent
     if playouts is not None:
-        return (fastest(playouts, shape) if isinstance(playouts, int) else playouts).fitted(rounds, left, key)
+        return (sampler(playouts) if isinstance(playouts, int) else playouts).fitted(rounds, left, key)
     if rounds <= EXACT_BY_DEFAULT:
         return exact_over(rounds)
     if key is None and (left is None or left <= EXACT_BY_DEFAULT):
         return ExactWhenShort(None)
-    return ExactWhenShort(fastest(POSITION_COUNT, shape).fitted(rounds, left, key))
+    return ExactWhenShort(sampler(POSITION_COUNT).fitted(rounds, left, key))
 
 
 def for_class(experts: Oracle, playouts: PlayoutsInput, left: int | None, key: Key) -> Method:

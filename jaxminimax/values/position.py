@@ -12,7 +12,7 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput
 from jaxminimax._pytrees import Result
 from jaxminimax.classes.oracle import Oracle, check_hidden
-from jaxminimax.game.rules import as_class, binary_table
+from jaxminimax.game.rules import Game, as_class, binary_table
 from jaxminimax.kernels import Flag, Index, Number, PerExpert, PerRound, Rounds, Scanned, Table
 from jaxminimax.kernels.blocks import add_exactly, scan_game, take
 from jaxminimax.kernels.tracing import portable
@@ -163,5 +163,6 @@ def position(
     """
     if (members := as_class(experts)) is not None:
         return class_position(members, outcomes, observed, predictions)  # type: ignore[return-value]
-    table = checks.as_experts(binary_table(experts, "position"))
+    unassuming = experts._replace(chances=None) if isinstance(experts, Game) else experts
+    table = checks.as_experts(binary_table(unassuming, "position"))
     return position_after(table, as_past(table, outcomes, observed, predictions, partial=True))

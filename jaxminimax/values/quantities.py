@@ -18,7 +18,7 @@ from jaxminimax import _checks as checks
 from jaxminimax._checks import Scalar
 from jaxminimax._pytrees import Result
 from jaxminimax.classes.oracle import Oracle, not_finite
-from jaxminimax.game import rules
+from jaxminimax.game import assumptions, rules
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import Index, Number, PerExpert, PerRound, coins, indices
 from jaxminimax.kernels.reductions import Estimate, clip_rounding, median
@@ -30,6 +30,7 @@ from jaxminimax.values.playouts import (
     Method,
     Playouts,
     as_playouts,
+    check_biased,
     for_class,
     for_position,
 )
@@ -110,6 +111,11 @@ def value(experts: Any, at: Any, playouts: Playouts, key: Key, *options: Any) ->
     else:
         (best,) = best_totals(experts, -at.behind[None], _from_round(at.round, experts), playouts, key, *options)
         shared = at.leader_loss
+    if (chances := playouts.chances) is not None:
+        # Biased signs have a mean, so the centre no longer cancels, and a forced round is not a fair bet.
+        centres = experts._centres() if isinstance(experts, Oracle) else playouts.centres(experts)
+        drift = (2 * chances - 1) * ((0.5 if centres is None else centres) - forced(chances, 0.5))
+        shared -= (drift * _from_round(at.round, drift[None])).sum()
     mean, stderr = playouts.average(best)
     return Estimate(mean - shared, stderr)
 
@@ -117,7 +123,15 @@ def value(experts: Any, at: Any, playouts: Playouts, key: Key, *options: Any) ->
 def prediction(experts: Any, at: Any, playouts: Playouts, *options: Any) -> Estimate:
     """The mean of d, within [0, 1]."""
     mean, stderr = playouts.average(*differences(experts, at, playouts, *options))
+    if playouts.chances is not None:
+        chance = playouts.chances[at.round]
+        mean, stderr = forced(chance, mean), jnp.where(chance == 0.5, stderr, 0)
     return Estimate(into_range(mean), stderr)
+
+
+def forced(chances: Array, predictions: Array | float) -> Array:
+    """Predict the likelier outcome where the hardest chance is not 1/2, and keep the predictions elsewhere."""
+    return jnp.where(chances == 0.5, predictions, (chances > 0.5).astype(chances.dtype))
 
 
 def observation(experts: Any, at: Any, playouts: Playouts, *options: Any) -> ObservationValue:
@@ -138,12 +152,15 @@ def evaluate(
 ) -> Any:
     """Check the arguments of `game_value` and its like in the binary game, and compute one of the three quantities."""
     members, key, playouts = rules.as_class(experts), checks.as_key(key), as_playouts(playouts)
+    game = experts if isinstance(experts, Game) and experts.chances is not None else None
+    if game is not None:
+        check_biased(playouts)
     if members is not None:
         for name, option in (("temperature", temperature), ("mesh", mesh)):
             if option is not None:
                 raise ValueError(f"{name} needs a table, and experts is a {type(members).__name__}: leave it out.")
         at, left = _as_position(quantity, members, members.rounds, history)
-        answer = _answer(quantity, members, at, for_class(members, playouts, left, key), key, None, None)
+        answer = _answer(quantity, members, at, for_class(members, playouts, left, key), key, None, None, game)
         first = jax.tree.leaves(answer)[0]
         if not members._built_in and not checks.is_traced(first) and not np.isfinite(first):
             raise not_finite(members)
@@ -155,10 +172,10 @@ def evaluate(
     at, left = _as_position(quantity, table, rounds, history)
     if history is None and playouts is None and rounds > EXACT_BY_DEFAULT:
         playouts = POSITION_COUNT  # which spares compiling the exact ones for the last rounds
-    method = for_position(playouts, given.shape, left, key)
-    if history is None and getattr(method, "sampled", False) and table.size <= _PADDED_CELLS:
+    method = for_position(playouts, given.shape, left, key, fair=game is None)
+    if history is None and game is None and getattr(method, "sampled", False) and table.size <= _PADDED_CELLS:
         table = table if checks.is_traced(table, key) else rules.lengthened(table, rules.padded_length(rounds), 1)
-    answer = _answer(quantity, table, at, method, key, as_temperature(temperature), mesh)
+    answer = _answer(quantity, table, at, method, key, as_temperature(temperature), mesh, game)
     # The sums turn bad values into NaN, so a table on the device needs a look only then.
     first = jax.tree.leaves(answer)[0]
     if isinstance(given, jax.Array) and (checks.is_traced(first) or np.isnan(first)):
@@ -200,7 +217,14 @@ def _as_position(quantity: Callable[..., Any], experts: Any, rounds: int, histor
 @jax.jit(static_argnames=("quantity", "mesh"))
 @portable
 def _answer(
-    quantity: Callable[..., Any], experts: Any, at: Any, method: Method, key: Key, temperature: Any, mesh: Mesh | None
+    quantity: Callable[..., Any],
+    experts: Any,
+    at: Any,
+    method: Method,
+    key: Key,
+    temperature: Any,
+    mesh: Mesh | None,
+    game: Game | None,
 ) -> Any:
     key = None if key is None else coins.stream(key, "playouts")
     if isinstance(experts, Oracle):
@@ -210,5 +234,6 @@ def _answer(
         left, valid = experts.shape[1] - at.round, ~jnp.isnan(at.losses).any()
     valid &= (at.round >= 0) & (left >= int(quantity is not value))
     valid &= method._is_sound() & (temperature is None or temperature >= 0)
-    answer = method.run(lambda playouts: quantity(experts, at, playouts, key, temperature, mesh), left)
-    return checks.nan_unless(valid, answer)
+    chances = None if game is None else assumptions.hardest_chances(game)
+    answer = method.run(lambda own: quantity(experts, at, own.biased(chances, key), key, temperature, mesh), left)
+    return checks.nan_unless(valid & (game is None or rules.is_valid(game)), answer)

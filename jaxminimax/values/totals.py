@@ -123,12 +123,14 @@ def class_signs(
     playouts: Playouts, key: Key, batch: Any, size: int, rounds: Rounds, dtype: Any
 ) -> Float[Array, "block size"]:
     """The signs of one batch of playouts on any rounds. No transform can help an oracle, so sampled ones are plain."""
+    numbers = batch * size + indices(size)
     if playouts.sampled and key is not None:
+        if playouts.chances is not None:
+            return coins.biased_signs(key, rounds, numbers, playouts.chances)
         # Threefry for every 32 signs would cost more than most oracles, so a round's two words are spread further.
         seeds = coins.words(jax.random.fold_in(key, batch), rounds)
         words = coins.mixed(seeds[:, :1] + (seeds[:, 1:] | 1) * jnp.arange(-(-size // 32), dtype=jnp.uint32)[None])
         return coins.unpacked(words, size, dtype)
-    numbers = batch * size + indices(size)
     if playouts.exact:
         # The last rounds, which alone remain, each read a bit of their own.
         return coins.signs_of(numbers[None] >> rounds[:, None] % max(playouts.count.bit_length() - 1, 1), dtype)

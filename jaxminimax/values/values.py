@@ -1,5 +1,6 @@
 """The value, the optimal prediction and the worth of an outcome in any game, where they are known."""
 
+import warnings
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
-from jaxminimax.game import rules
+from jaxminimax.game import assumptions, rules
 from jaxminimax.game.regret import check_outcomes, total
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import indices
@@ -34,8 +35,8 @@ def game_value(
     """The worst-case regret of the best forecaster, less what it has lost on the observed rounds of `history`.
 
     For the binary game this is the experts' Rademacher complexity. Other games have a known value if they are short,
-    under absolute, pinball and log loss, and under 0-1 loss with at most two labels a round. For the rest, and for
-    a delay, use `value_bounds`.
+    under absolute, pinball and log loss, and under 0-1 loss with at most two labels a round. For the rest, for a
+    delay, and for a long game with `best_loss`, use `value_bounds`.
 
     Args:
         experts: (N, T) predictions in [0, 1], a `Game`, or one of `jaxminimax.classes`.
@@ -129,13 +130,14 @@ def observation_value(
         >>> jm.observation_value([[0, 0], [1, 1]])
         ObservationValue(median=0.5, penalty=Estimate(mean=0.5, stderr=0))
     """
+    assumptions.check_worst_case(experts, "observation_value")
     if not _is_binary(experts):
         rules.binary_table(experts, "observation_value")  # raises
     return quantities.evaluate(quantities.observation, experts, history, key, playouts, temperature, mesh)
 
 
 def _is_binary(experts: Experts) -> bool:
-    return not isinstance(experts, Game) or (experts.is_binary and not experts.is_late)
+    return not isinstance(experts, Game) or (experts.is_binary and not (experts.is_late or bounds.is_capped(experts)))
 
 
 def _is_refuted(table: Array, game: Game) -> bool:
@@ -164,7 +166,10 @@ def _solved(game: Game, history: Any, playouts: PlayoutsInput, most: int) -> lis
         checks.reject_first("history", np.asarray(seen), np.isnan(seen), game.loss.outcome_hint)
     xp = checks.library(seen)
     outcomes = xp.pad(xp.asarray(seen).astype(game.dtype), (0, game.rounds - len(seen)))
-    return [certain(each) for each in _after(game, outcomes, len(seen))]
+    value, prediction = _after(game, outcomes, len(seen))
+    if bounds.is_capped(game) and not checks.is_traced(value) and np.isneginf(value):
+        warnings.warn("history has broken the game's best_loss, so its value promises nothing.", stacklevel=3)
+    return [certain(value), certain(prediction)]
 
 
 @jax.jit

@@ -219,7 +219,7 @@ class Guard(Wrapper):
         return GuardState(
             checked_observe(self.learner, state.inner, inner_row, own),
             checked_observe(self.adviser, state.adviser, adviser_row, replace(feedback, decision=note.advice)),
-            self._credited(state.slack + note.reserved, feedback.weight * saved),
+            self._credited(state.slack, note.reserved + feedback.weight * saved),
         )
 
     def sweep(

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxminimax as jm
 from jaxminimax import baselines
-from tests import slow
+from tests import games, slow
 
 KEY = jax.random.key(0)
 
@@ -62,3 +62,19 @@ def test_a_forecaster_without_a_bound_gets_a_quarter_of_the_game_value():
     experts = slow.table(4, 8)
     slack = jm.Guarded(baselines.FollowTheLeader()).start(experts)._carry[0].slack
     assert_allclose(slack, slow.value(experts, 0, 0) / 4, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=() if kind == "pinball" else pytest.mark.long) for kind in games.KINDS]
+)
+def test_under_a_delay_bad_advice_costs_at_most_the_slack_on_every_sequence(kind):
+    game, values, slack = games.game(kind, 6, delay=3), games.alphabet(kind), 0.05
+    advice = np.tile([0.9, 0.05, 0.05], (6, 1)) if game.loss.shape else np.full(6, 0.99 * values[-1])
+    inner, every = baselines.Mean(), games.sequences(values, 6)
+
+    @jax.jit
+    @jax.vmap
+    def extra(outcomes):
+        return jm.play(jm.Guarded(inner, slack, advice), game, outcomes).loss - jm.play(inner, game, outcomes).loss
+
+    assert slack / 4 < extra(every).max() <= slack + 1e-5

@@ -19,6 +19,7 @@ from jaxminimax.tables.sheet import (
     Flags,
     Sheet,
     TableError,
+    as_list,
     check_size,
     counted,
     is_unnamed,
@@ -124,10 +125,12 @@ def _from_hub(sheets: list[Sheet], files: tuple[str, ...], flags: Flags) -> Shee
 
     rest = [name for name in sheet.names if name not in {*HUB_COLUMNS, "model_id"} and not is_unnamed(name)]
     truth = [name for name in rest if name == sheet.find(flags.outcome or "") or name in OUTCOME_NAMES + OBSERVED]
-    keys = [name for name in rest if name == "target" or name not in {*truth, *sheet.select(flags.ignore, "--ignore")}]
+    ignored = {*rest} & {part for given in as_list(flags.ignore) for part in str(given).split(",")}  # others are models
+    keys = [name for name in rest if name not in ignored and (name == "target" or name not in truth)]
     alike = {name: ids.alike(sheet.frame[name]) for name in keys}  # one team writes 01, and another 1
     shown = [*rest, "model_id", "value", *["output_type_id"] * (kind == "quantile")]
-    sheet = replace(sheet, frame=sheet.frame[shown].assign(**alike), notes=[*sheet.notes, *notes])
+    frame = sheet.frame[shown].assign(**alike, **dict.fromkeys(ignored, ""))
+    sheet = replace(sheet, frame=frame, notes=[*sheet.notes, *notes])
     sheet = quantiles.with_levels(sheet, "output_type_id" if kind == "quantile" else None, flags)
     wide = reshape.widened(sheet, ["+".join(keys), "model_id", "value"], flags.outcome)
     wide.notes[len(sheet.notes)] = f"Read a forecast hub, with a forecast for each {listed(keys)}."
@@ -136,8 +139,11 @@ def _from_hub(sheets: list[Sheet], files: tuple[str, ...], flags: Flags) -> Shee
 
 def _with_future(sheets: list[Sheet], flags: Flags) -> list[Sheet]:
     """Stack Nixtla's future rows below its past ones. They are issued on the last date of their series' past."""
-    past = [sheet for sheet in sheets if sheet.find(flags.outcome or "y")]
-    future = [sheet for sheet in sheets if not sheet.find(flags.outcome or "y")]
+    past: list[Sheet] = []
+    future: list[Sheet] = []
+    for part in sheets:
+        name = part.find(flags.outcome or "y")
+        (past if name and any(cells.spoken(part.frame[name]).words) else future).append(part)
     if not past or not future or flags.id:
         return sheets
     for part in future:

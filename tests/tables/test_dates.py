@@ -181,10 +181,11 @@ def test_a_cross_validation_frame_has_its_models_for_experts():
 
 def test_future_rows_are_issued_on_the_last_date_of_their_series(refusal):
     past, future = (pd.read_csv(CASES / name, parse_dates=["ds"]) for name in ("cv_frame.csv", "cv_future.csv"))
-    table = tables.read([future, past[:-1]], loss="absolute")
+    table = tables.read([future.assign(y=NAN), past[:-1]], loss="absolute")
     assert_array_equal(np.isnan(table.outcomes), np.arange(23) >= 17)
     assert days(table.panel.issued[17:]) == ["2031-03-10"] * 3 + ["2031-03-09"] * 3
     assert_array_equal(table.experts[0, 17:], future["Trend"])
+    assert len(tables.read([CASES / "cv_frame.csv", CASES / "cv_future.csv"], loss="absolute").ids) == 24
     assert "'Other'" in refusal([past, future.assign(Other=1)], loss="absolute")
 
 
@@ -257,6 +258,11 @@ def test_an_expert_who_gives_only_some_levels_is_asleep_and_a_rare_level_is_left
     assert table.levels == (0.1, 0.5, 0.9)
     assert np.isnan(table.experts[0, 0]).all()
     assert table.gaps.sum() == 5
+
+
+def test_a_hubs_models_and_columns_may_be_ignored():
+    table = tables.read(stacked().eval("team = model_id"), outcomes=ORACLE, ignore="team,gamma-*")
+    assert_allclose(pinball(table), [18.6, 48.6])
 
 
 def test_a_hub_gives_point_forecasts_under_other_losses(refusal):

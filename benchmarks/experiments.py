@@ -33,7 +33,8 @@ def schedule(paths: list[str]) -> None:
             learned = jm.experiments.learn_schedule(table.experts, cost, key=key)
             totals = []
             for chances in learned.default, learned.schedule:
-                forecaster, outcomes = jm.LabelEfficient(cost, schedule=chances), jm.adversaries.Fixed(table.outcomes)
+                forecaster = jm.LabelEfficient(cost, adaptive=False, schedule=chances)
+                outcomes = jm.adversaries.Fixed(table.outcomes)
                 played = jm.simulate(forecaster, table.experts, outcomes, games=200, key=jax.random.key(1))
                 totals.append(np.asarray(played.regret + cost * played.labels))
             saved = totals[0] - totals[1]

@@ -97,7 +97,7 @@ def test_the_gradient_of_a_long_game_holds_no_array_of_every_playout_expert_and_
 
 
 def test_the_sampled_label_efficient_bound_has_a_finite_gradient_in_float32():
-    bound = jax.grad(lambda experts: jm.regret_bound(jm.LabelEfficient(0.1), experts, key=KEY).mean)
+    bound = jax.grad(lambda experts: jm.regret_bound(jm.LabelEfficient(0.1, adaptive=False), experts, key=KEY).mean)
     # Only optimised code fuses the multiply-adds whose rounding can spoil the gradient of a maximum.
     optimised = jax.jit(bound, compiler_options={"xla_backend_optimization_level": 3})
     assert np.isfinite(optimised(slow.table(4, 100))).all()

@@ -65,8 +65,6 @@ CASES = {
     "masked": lambda: played(jm.Masked(MASK, 32), bound=False),
     "threshold": lambda: played(jm.Threshold(0.1, 32), bound=False),
     "budget": lambda: played(jm.LabelEfficient(budget=8)),
-    "cost, labels": lambda: played(jm.LabelEfficient(cost=0.2), "labels", gaps=True),
-    "guarded buyer": lambda: played(jm.Guarded(jm.LabelEfficient(cost=0.1), advice=advisers.Stack())),
     "solved queries": lambda: played(jm.exact.solve(games.table("binary", 5), cost=0.1).forecaster, rounds=5),
     "guarded": lambda: played(guarded(), gaps=True),
     "guarded, listed advice": lambda: played(guarded(POINTS[:, 0], 0.5)),

@@ -214,8 +214,6 @@ def _guarantee(played: Played, found: Fields) -> list[str]:
     if played.mode.live:
         outcomes = "the rounds so far" if table.loss == "square" else "any outcomes of the rounds so far"
     said.append(f"Guarantee: on {outcomes}, our regret ({meaning}){costs} is at most {bound}{here}.")
-    if found["cost"] is not None:
-        said.append("That is proved for a fixed rate of queries, and only measured for this adaptive one.")
     if found["outside_range"] and played.span:
         low, high = map(significant, played.span)
         said.append(

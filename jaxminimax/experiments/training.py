@@ -134,7 +134,7 @@ def _ascend(experts: Array, observed: Any, cost: Any, steps: int, optimizer: Opt
 
 
 class LearnedSchedule(Result):
-    """Chances of a query for `LabelEfficient(schedule=...)`, judged on playouts that training never saw.
+    """Chances of a query for `LabelEfficient(adaptive=False, schedule=...)`, judged on fresh playouts.
 
     Attributes:
         schedule: (T,) the learned chances.
@@ -194,7 +194,7 @@ def learn_schedule(
     _check_optimizer(optimizer)
     counts = checks.as_count("steps", steps), checks.as_count("playouts", playouts)
     table, key = rules.as_game(experts), checks.need_key(key, "learning a schedule")
-    return _learn_schedule(LabelEfficient(cost, budget), table, key, *counts, optimizer)
+    return _learn_schedule(LabelEfficient(cost, budget, adaptive=False), table, key, *counts, optimizer)
 
 
 @functools.partial(jax.jit, static_argnames=("steps", "playouts", "optimizer"))
@@ -208,7 +208,7 @@ def _learn_schedule(
         return clip_rounding(default * jnp.exp(jnp.minimum(shifts, 20)), 0, 1)
 
     def bound(schedule: Array, key: Any, count: int) -> Array:
-        scheduled = LabelEfficient(forecaster.cost, forecaster.budget, schedule=schedule)
+        scheduled = LabelEfficient(forecaster.cost, forecaster.budget, adaptive=False, schedule=schedule)
         return regret_bound(scheduled, experts, key=key, playouts=count).mean
 
     def loss(shifts: Array, step: Array) -> Array:

@@ -279,11 +279,6 @@ class OracleMinimax(Learner):
     def _redraws(self) -> bool:
         return self.sampler.redraws(self.game.rounds)
 
-    @property
-    def _plans_queries(self) -> bool:
-        """Whether `_queries` can tell a whole block's before any outcome."""
-        return True
-
     def _queries(self, state: OracleState, rounds: Rounds) -> tuple[PerRound, Decision]:
         """Return the q to predict with on each round, and the decisions apart from their predictions."""
         ones = jnp.ones(len(rounds), self.game.dtype)
@@ -303,11 +298,7 @@ class OracleMinimax(Learner):
         return None if self._redraws else self._future(state).at(rows.index)
 
     def step(self, state: OracleState, row: Row) -> tuple[OracleState, Decision]:
-        return self._step_with(state, row, self._queries(state, row.index[None]))
-
-    def _step_with(self, state: OracleState, row: Row, queries: Any) -> tuple[OracleState, Decision]:
-        """Take the step, given the `_queries` of a block that holds this round alone."""
-        experts, (chance, query) = self.game.experts, entry(queries, 0)
+        experts, (chance, query) = self.game.experts, entry(self._queries(state, row.index[None]), 0)
 
         def afresh(playouts: Playouts) -> Array:
             key = None if state.key is None else jax.random.fold_in(state.key, row.index)
@@ -337,7 +328,7 @@ class OracleMinimax(Learner):
     def sweep(
         self, state: OracleState, rows: Row, outcomes: PerRound, weights: Weights = None
     ) -> tuple[OracleState, Decision]:
-        if self._redraws or not (self.game.experts._stays_inside and self._plans_queries):
+        if self._redraws or not self.game.experts._stays_inside:
             return super().sweep(state, rows, outcomes, weights)
         # No prediction is clipped, so every weight is known before any prediction is.
         chances, queries = self._queries(state, rows.index)

@@ -87,13 +87,13 @@ class Tuning(NamedTuple):
         return jax.nn.logsumexp(self.ahead) / self.rate
 
 
-def gaps(column: Column, midrange: Flag | bool) -> PerExpert:
-    """g, exactly 0 where all experts agree."""
-    apart = column - column[0]
-    return apart - jnp.where(midrange, (apart.min() + apart.max()) / 2, apart.mean())
+def gaps(column: Column, midrange: Array | float) -> PerExpert:
+    """Compute g, from a centre that share of the way from the mean to the midrange. It is 0 where all experts agree."""
+    apart, share = column - column[0], jnp.asarray(midrange, column.dtype)
+    return apart - share * (apart.min() + apart.max()) / 2 - (1 - share) * apart.mean()
 
 
-def cumulants(loss: Loss, column: Column, rate: Number, midrange: Flag | bool) -> PerExpert:
+def cumulants(loss: Loss, column: Column, rate: Number, midrange: Array | float) -> PerExpert:
     """ln E exp(η · w · g) for one round."""
     down, up = loss.slopes(column)
     # w is (A + B) times a coin that shows 1 with this chance, less its mean.

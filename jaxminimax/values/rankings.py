@@ -95,6 +95,11 @@ def _slot_said(column: Column, slots: Slots, last: int) -> Int[Array, " experts"
     return jnp.where(column == GAP, last, slots.of[column])
 
 
+def one_hot(column: Column, game: Game) -> Float[Array, "slots experts"]:
+    """Mark the slot of each expert's hard label. A gap has none."""
+    return jax.nn.one_hot(_slot_said(column, disputed(column, game), -1), width(game), dtype=game.dtype, axis=0)
+
+
 def moves(column: Column, slots: Slots, scores: Scores) -> Totals:
     """Σ_y Z_y · F[f, y] for each expert and playout, less a term that all experts share."""
     if not are_labels(column):

@@ -107,7 +107,7 @@ def expected_best(table, chances, ahead=0):
 
 
 def test_the_label_buyers_bound_and_its_slopes_are_the_tables():
-    members, table = listed("linear", 6)
+    members, table = listed("switching", 6)
     bound = jm.regret_bound(jm.LabelEfficient(schedule=SCHEDULE), members).mean
     assert bound == pytest.approx(expected_best(table, SCHEDULE), abs=1e-5)
     slopes = [
@@ -118,11 +118,10 @@ def test_the_label_buyers_bound_and_its_slopes_are_the_tables():
     np.testing.assert_allclose(sample(jax.random.split(KEY, 100)).mean(axis=0), slopes, atol=0.02)
 
 
-@pytest.mark.parametrize(("name", "adaptive"), [("switching", False), ("linear", True)])
 @pytest.mark.long
-def test_the_label_buyer_keeps_its_bound_and_its_budget(name, adaptive):
-    members, table = listed(name, 6)
-    forecaster = jm.LabelEfficient(0.2, 5, playouts=32, adaptive=adaptive, schedule=SCHEDULE)
+def test_the_label_buyer_keeps_its_bound_its_budget_and_without_a_potential_its_schedule():
+    members, table = listed("switching", 6)
+    forecaster = jm.LabelEfficient(0.2, 5, playouts=32, schedule=SCHEDULE)
     outcomes, keys = table[0].round(), jax.random.split(KEY, 2000)
     records = jax.vmap(lambda key: jm.play(forecaster, members, outcomes, key=key))(keys)
     totals = np.asarray(records.regret) + 0.2 * np.asarray(records.labels)
@@ -130,13 +129,10 @@ def test_the_label_buyer_keeps_its_bound_and_its_budget(name, adaptive):
     assert totals.mean() < bound + 4 * totals.std() / np.sqrt(2000)
     assert records.labels.max() <= 5
     assert (records.certified_regret >= records.regret - 1e-5).all()
-    chances = np.asarray(records.query_probabilities)[:, :5]
-    assert (chances <= SCHEDULE[:5]).all()
-    assert ((chances > 0) & (chances < SCHEDULE[:5])).any() == adaptive
-    if not adaptive:
-        # The first prediction is unbiased for 1/2 + q/2 · (W(1/q) − W(−1/q)).
-        up, down = (expected_best(table[:, 1:], SCHEDULE[1:], s * (table[:, 0] - 0.5) / SCHEDULE[0]) for s in (1, -1))
-        assert float(records.predictions[:, 0].mean()) == pytest.approx(0.5 + SCHEDULE[0] / 2 * (up - down), abs=0.005)
+    np.testing.assert_allclose(records.query_probabilities[0, :5], SCHEDULE[:5], rtol=1e-6)
+    # The first prediction is unbiased for 1/2 + q/2 · (W(1/q) − W(−1/q)).
+    up, down = (expected_best(table[:, 1:], SCHEDULE[1:], s * (table[:, 0] - 0.5) / SCHEDULE[0]) for s in (1, -1))
+    assert float(records.predictions[:, 0].mean()) == pytest.approx(0.5 + SCHEDULE[0] / 2 * (up - down), abs=0.005)
 
 
 def test_gradients_reach_the_features_the_radius_and_the_table():

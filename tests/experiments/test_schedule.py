@@ -18,7 +18,8 @@ def test_the_learned_schedule_sees_through_copies_and_its_gain_is_real():
     alone = frame[ones % 2 == 1]
     assert alone["schedule"].std() < alone["default"].std() / 2
 
-    again = jm.regret_bound(jm.LabelEfficient(0.2, schedule=learned.schedule), experts, key=jax.random.key(1))
+    forecaster = jm.LabelEfficient(0.2, adaptive=False, schedule=learned.schedule)
+    again = jm.regret_bound(forecaster, experts, key=jax.random.key(1))
     assert abs(again.mean - learned.bound.mean) < 4 * np.hypot(again.stderr, learned.bound.stderr)
 
 

@@ -50,44 +50,30 @@ def test_a_short_games_bound_is_the_enumerated_one(case):
 
 @pytest.mark.parametrize("name", TABLES)
 @pytest.mark.long
-def test_predictions_and_chances_match_the_formulas(name):
-    game, table, cost, count = four_classes(TABLES[name]), as_chances(TABLES[name]), 0.1, 32
-    record = jm.play(jm.LabelEfficient(cost, playouts=count, schedule=SCHEDULE), game, OUTCOMES, key=KEY)
+def test_predictions_on_a_fixed_schedule_match_the_formula(name):
+    game, table = four_classes(TABLES[name]), as_chances(TABLES[name])
+    record = jm.play(jm.LabelEfficient(playouts=32, schedule=SCHEDULE), game, OUTCOMES, key=KEY)
     kind, named = query_playouts(game), table.max(0) > 0
-    sizes = jax.jit(kind.all_sizes)()
-    chances = np.where(sizes.deviation > 0, SCHEDULE, 0).astype(np.float32)
+    chances = np.where(jax.jit(kind.all_sizes)().deviation > 0, SCHEDULE, 0).astype(np.float32)
 
     @jax.jit
-    def moves(key):
-        draws = kind.draws(key, jnp.arange(ROUNDS), chances, count)
+    def draw_moves(key):
+        draws = kind.draws(key, jnp.arange(ROUNDS), chances, 32)
         return jax.vmap(kind.move)(kind.facts(game.experts.swapaxes(0, 1)), draws)
 
-    predicting, choosing = (np.asarray(moves(coins.stream(KEY, name)), float) for name in ("predicting", "choosing"))
-    rewards, adapted = np.zeros(5), 0
-    for t in range(ROUNDS):
-
-        def gains(every, q, t=t, rewards=rewards):
-            totals = rewards[:, None] + every[t + 1 :].sum(0)
+    moves, rewards = np.asarray(draw_moves(coins.stream(KEY, "predicting")), float), np.zeros(5)
+    for t, q in enumerate(chances):
+        totals, values = rewards[:, None] + moves[t + 1 :].sum(0), table[:, t].max(0)
+        if q:
             rises = (totals[:, None] + table[:, t, :, None] / q).max(0).mean(1) - totals.max(0).mean()
-            return np.where(named[t], q * rises, -10)
-
-        def paid(q):
-            values = gains(choosing, q)
-            return cost * q + max((values - filled(values)).max(), 0)
-
-        levels = chances[t] * 0.5 ** np.arange(6)
-        trusted = count * cost * chances[t] >= sizes.reach[t] > 0
-        q = levels[np.argmin([paid(q) for q in levels])] if trusted and chances[t] else chances[t]
-        expected = filled(gains(predicting, q) if q else table[:, t].max(0))
-        assert_allclose([record.query_probabilities[t], *record.predictions[t]], [q, *expected], atol=2e-5)
+            values = np.where(named[t], q * rises, -10)
+        assert_allclose([record.query_probabilities[t], *record.predictions[t]], [q, *filled(values)], atol=2e-5)
         rewards += table[:, t, OUTCOMES[t]] / q if record.queried[t] else 0
-        adapted += q < chances[t]
-    assert 0 < adapted < ROUNDS
 
 
 @pytest.mark.long
 def test_stepping_and_an_accelerator_give_the_record_of_play():
-    game, forecaster = four_classes(TABLES["labels"]), jm.LabelEfficient(0.1, playouts=32, schedule=SCHEDULE)
+    game, forecaster = four_classes(TABLES["labels"]), jm.LabelEfficient(playouts=32, schedule=SCHEDULE)
     record = jm.play(forecaster, game, OUTCOMES, key=KEY)
     with devices.forced("accelerator"):
         chex.assert_trees_all_close(jm.play(forecaster, game, OUTCOMES, key=KEY), record, atol=1e-4)
@@ -125,10 +111,12 @@ def test_the_sampled_bound_and_its_gradient_in_the_schedule_are_the_enumerated_o
 
 def test_the_search_finds_a_near_best_rate():
     game = four_classes(TABLES["labels"])
-    chances = np.asarray(jm.LabelEfficient(0.3).query_schedule(game, key=KEY))
+    chances = np.asarray(jm.LabelEfficient(0.3, adaptive=False).query_schedule(game, key=KEY))
     low, own, high = (
-        jm.regret_bound(jm.LabelEfficient(0.3, schedule=np.minimum(factor * chances, 1)), game, key=KEY).mean
-        for factor in (0.5, 1, 2)
+        jm.regret_bound(
+            jm.LabelEfficient(0.3, None, None, False, schedule=np.minimum(k * chances, 1)), game, key=KEY
+        ).mean
+        for k in (0.5, 1, 2)
     )
     assert own < min(low, high)
 
@@ -139,11 +127,3 @@ def test_two_classes_have_the_binary_games_sizes():
     found, expected = (jax.jit(query_playouts(game).all_sizes)() for game in (pairs, jm.Game(table)))
     assert_allclose(np.array(found)[:3], np.array(expected)[:3], rtol=1e-5)
     assert_allclose(found.blind, np.ptp(table, axis=0) / 2, atol=1e-6)
-
-
-def test_a_query_that_gets_no_answer_teaches_nothing():
-    for game in (four_classes(TABLES["labels"]), jm.Game(slow.table(3, 2))):
-        kind = query_playouts(game)
-        facts = jax.tree.map(lambda leaf: leaf[0], kind.facts(game.experts.T[:1]))
-        assert not kind.charges(facts, jnp.float32(1), 0.0).any()
-        assert kind.charges(facts, jnp.float32(1), 2.0).any()

@@ -154,7 +154,6 @@ LATE = games.game("binary", 20, delay=1)
 REFUSALS = {
     "use Minimax, which sees every": lambda: jm.play(jm.Masked(np.ones(20)), REALS, np.zeros(20)),
     "use LabelEfficient for ZeroOne": lambda: jm.play(jm.Threshold(0.1), LABELS, np.zeros(20)),
-    "LabelEfficientHedge": lambda: jm.regret_bound(jm.LabelEfficient(0.1), REALS, key=KEY),
     "no rule for a delay: use Minimax": lambda: jm.play(jm.Guarded(jm.LabelEfficient(0.1)), LATE, np.zeros(20)),
     "suits only the binary game.*give a count": lambda: jm.regret_bound(jm.Minimax(jm.Hadamard(8)), LABELS),
     "temperature suits only": lambda: jm.regret_bound(jm.Minimax(temperature=0.1), REALS),

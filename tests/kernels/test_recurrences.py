@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxminimax.kernels import devices
-from jaxminimax.kernels.blocks import least_of_convex, sums_before
+from jaxminimax.kernels.blocks import sums_before
 from jaxminimax.kernels.devices import forced
 from jaxminimax.kernels.recurrences import guess_and_check, iterate, scan_or_sweep
 
@@ -18,20 +18,6 @@ def test_strides_of_every_length_give_the_plain_loops_values():
     with devices.forced("accelerator"):
         last, before = jax.jit(lambda values: iterate(lambda x, y: (3 * x + y) % 101, jnp.float32(1), values))(inputs)
     assert [*before.tolist(), last] == list(itertools.accumulate(inputs, lambda x, y: (3 * x + y) % 101, initial=1))
-
-
-@pytest.mark.parametrize("path", ["cpu", "accelerator"])
-def test_the_least_of_convex_values_is_the_first_from_any_guess(path):
-    centres, guesses = (grid.ravel() for grid in np.meshgrid(np.arange(-1, 7, 0.5, np.float32), np.arange(6)))
-    values = np.abs(np.arange(6, dtype=np.float32) - centres[:, None])
-
-    def least(values, guess, wanted):
-        return least_of_convex(lambda choice: values[choice], values - 0.25, guess, wanted, 2**20)
-
-    with devices.forced(path):
-        search = jax.jit(jax.vmap(least, (0, 0, None)))
-        assert search(values, guesses, True).tolist() == values.argmin(axis=1).tolist()
-        assert not search(values, guesses, False).any()
 
 
 def chase(total, target):

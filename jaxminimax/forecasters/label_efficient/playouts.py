@@ -1,7 +1,6 @@
 """Playouts of a game with random queries: round u weighs ±1/q̄_u with chance q̄_u/2 each, and 0 otherwise."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from jaxminimax.kernels import Table, coins, tracing
 from jaxminimax.kernels.blocks import add_up, matmul, sums_before, take_away
 from jaxminimax.kernels.reductions import clip_rounding, hard_maximum, safe_sqrt
 from jaxminimax.kernels.sweeps import Lead, Totals, best_with, sweep_block
-from jaxminimax.losses.categorical import ZeroOne, are_labels, fill, water_level
+from jaxminimax.losses.categorical import are_labels, water_level
 from jaxminimax.losses.loss import Column, Number, PerExpert, Prediction
 from jaxminimax.values import rankings
 from jaxminimax.values.playouts import Independent
@@ -140,17 +139,8 @@ class BinaryPlayouts:
         return weight * (1 - 2 * outcome) * facts.gains
 
     def prediction(self, later: Totals, behind: PerExpert, facts: Facts, chance: Number) -> Prediction:
-        return facts.equalising(chance, *_either_way(later, behind, facts, chance))
-
-    def risk(self, later: Totals, behind: PerExpert, facts: Facts) -> Callable[[Number], Number]:
-        """Return q ↦ J(q)/q − cost: how much a query at chance q raises the potential."""
-        (still,) = best_with(later, -behind[None])
-
-        def half_curvature(chance: Number) -> Number:
-            if_one, if_zero = _either_way(later, behind, facts, chance)
-            return (if_one + if_zero - 2 * still).mean() / 2
-
-        return half_curvature
+        jump = inverse(chance) * facts.gains
+        return facts.equalising(chance, *best_with(later, jnp.stack([jump - behind, -jump - behind])))
 
     @property
     def options(self) -> int:
@@ -180,12 +170,6 @@ class BinaryPlayouts:
             return self.added(totals, self.facts(rules.columns(self.game, rounds)[0]), draws), None
 
         return rules.scan_rounds(step, jnp.zeros((self.game.count, count), self.game.dtype), self.game, count)[0]
-
-
-def _either_way(later: Totals, behind: PerExpert, facts: Gains, chance: Number) -> Float[Array, "2 playouts"]:
-    """Each playout's best total after a query that shows a 1, and after one that shows a 0."""
-    jump = inverse(chance) * facts.gains
-    return best_with(later, jnp.stack([jump - behind, -jump - behind]))
 
 
 class Disputes(NamedTuple):
@@ -264,10 +248,6 @@ class MulticlassPlayouts(BinaryPlayouts):
     def prediction(self, later: Totals, behind: PerExpert, facts: Disputes, chance: Number) -> Prediction:
         return self._filled(self._gains(later, behind, facts, chance), facts, chance)
 
-    def risk(self, later: Totals, behind: PerExpert, facts: Disputes) -> Callable[[Number], Number]:
-        # An outcome that nobody named has a_y = 0, so the level of the rest counts only above that.
-        return lambda chance: jnp.maximum(fill(self._gains(later, behind, facts, chance))[1], 0) * inverse(chance)
-
     @property
     def options(self) -> int:
         # The orders of fewer labels divide these evenly. More labels than are ranked give too many to list.
@@ -344,14 +324,5 @@ class OraclePlayouts(BinaryPlayouts):
 
 
 def query_playouts(game: Game) -> BinaryPlayouts:
-    """Choose the playouts for a game, or refuse a loss that has none."""
-    if game.is_class:
-        return OraclePlayouts(game)
-    if game.is_binary:
-        return BinaryPlayouts(game)
-    if isinstance(game.loss, ZeroOne):
-        return MulticlassPlayouts(game)
-    raise ValueError(
-        f"LabelEfficient covers only 0-1 loss, not {rules.describe(game)}: "
-        "use baselines.LabelEfficientHedge, or Minimax, which sees every outcome."
-    )
+    """Choose the playouts for a game under 0-1 loss."""
+    return (OraclePlayouts if game.is_class else BinaryPlayouts if game.is_binary else MulticlassPlayouts)(game)

@@ -27,7 +27,7 @@ from jaxminimax.forecasters.label_efficient.playouts import (
 )
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels import tracing
+from jaxminimax.kernels import coins, tracing
 from jaxminimax.kernels.blocks import map_wide
 from jaxminimax.kernels.reductions import Estimate, average, certain, hard_maximum
 from jaxminimax.kernels.sweeps import Totals
@@ -51,9 +51,11 @@ _COARSE = 8
 _ALWAYS = 60.0
 
 
-def chances_at(rate: Number, deviations: PerRound) -> PerRound:
-    """q̄ for λ = `rate`."""
-    return jnp.minimum(rate * deviations, 1)
+def offered(chance: PerRound, labels: Array, budget: Budget) -> PerRound:
+    """Return the true chance of a query after that many labels, which is 0 once the budget is spent."""
+    if budget is None:
+        return chance
+    return jnp.where(labels >= budget if isinstance(budget, int) else labels.astype(chance.dtype) >= budget, 0, chance)
 
 
 def best_rate(kind: BinaryPlayouts, sizes: Sizes, cost: Number, budget: Budget, key: Key) -> Number:
@@ -64,7 +66,7 @@ def best_rate(kind: BinaryPlayouts, sizes: Sizes, cost: Number, budget: Budget, 
         table, scale = kind.stand_in(need_key(key, "sampling the schedule"))
 
     def objective(power: Number) -> Number:
-        chances = chances_at(2**power, sizes.deviation)
+        chances = jnp.minimum(2**power * sizes.deviation, 1)
         if game.rounds <= _SHORT_GAME:
             return schedule_bound(kind, sizes, chances, cost, budget, key, _SHORT_PLAYOUTS).mean
         # Weights ±1/√q̄ have the variance of the true ones, and Hadamard playouts sum them in O(NT). The same
@@ -100,9 +102,10 @@ def best_rate(kind: BinaryPlayouts, sizes: Sizes, cost: Number, budget: Budget, 
     return jnp.where((cost == 0) & (cap >= horizon), 2**_ALWAYS, rate)
 
 
-def is_exact(kind: BinaryPlayouts) -> bool:
-    """Whether the game is short enough to list every playout."""
-    return (1 + kind.options) ** min(kind.game.rounds, 15) <= _EXACT_PLAYOUTS
+def sampling_key(kind: BinaryPlayouts, key: Key, purpose: str) -> Key:
+    """Return the key for one purpose, or None if the game is short enough to list every playout."""
+    is_exact = (1 + kind.options) ** min(kind.game.rounds, 15) <= _EXACT_PLAYOUTS
+    return None if is_exact else coins.stream(need_key(key, f"sampling the {purpose}"), purpose)
 
 
 def schedule_bound(

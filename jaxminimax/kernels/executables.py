@@ -34,7 +34,7 @@ from jaxminimax.kernels.small import compile_with, lower_as_one_kernel
 Arguments = ParamSpec("Arguments")
 Output = TypeVar("Output")
 
-MOST_BYTES = 64 * 2**20
+MOST_BYTES = 192 * 2**20
 # These options halve the time to compile, which matters more than the time to run up to about this many cells.
 _LIGHT_CELLS = 2**24
 _LIGHT: dict[str, Any] = {
@@ -112,17 +112,23 @@ def _compile(lowered: Lowered, cells: int, cheap: bool, needed: dict[str, Any]) 
 @functools.cache
 def _surroundings() -> tuple:
     """Describe all else that a program depends on: the source, the libraries, their settings and the processor."""
-    stats = ((path, path.stat()) for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    source = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats]
+    source = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("*.py"))))).digest()
     settings = sorted(item for item in os.environ.items() if item[0].startswith(("JAX_", "XLA_")))
     processor = np.show_config(mode="dicts").get("SIMD Extensions"), os.cpu_count()
     return source, sys.version, jax.__version__, jaxlib.__version__, np.__version__, settings, processor
 
 
+def _sealed(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + content).digest() + content
+
+
 def _load(path: Path) -> Compiled | None:
     """Load an executable, or return None if it is absent or damaged."""
     try:
-        calls_lapack, code, inputs, outputs = pickle.loads(path.read_bytes())
+        stored = path.read_bytes()
+        if stored != _sealed(path, stored[32:]):  # damaged machine code would crash the process
+            return None
+        calls_lapack, code, inputs, outputs = pickle.loads(stored[32:])
         if calls_lapack:  # which JAX sets up only when it lowers a call to it
             jax.jit(jnp.linalg.qr).lower(np.eye(2, dtype=np.float32))
         path.touch()
@@ -134,8 +140,9 @@ def _load(path: Path) -> Compiled | None:
 def _store(path: Path, lowered: Lowered, compiled: Compiled) -> None:
     """Keep an executable, if the disk and JAX allow, and drop those that have gone unused longest."""
     with contextlib.suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
+        content = pickle.dumps(("@lapack_" in lowered.as_text(), *serialize_executable.serialize(compiled)))
         with replacing(path) as file:
-            pickle.dump(("@lapack_" in lowered.as_text(), *serialize_executable.serialize(compiled)), file)
+            file.write(_sealed(path, content))
         total = 0
         for kept in sorted(path.parent.glob("*.program"), key=os.path.getmtime, reverse=True):
             total += kept.stat().st_size

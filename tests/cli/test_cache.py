@@ -50,9 +50,11 @@ def test_a_second_run_finds_its_programs_and_a_damaged_cache_heals_in_silence(ho
     (entry,), (kept,) = home.rglob("*lambda*-cache"), home.rglob("*.program")
     assert entry.parent.stat().st_mode & 0o077 == 0
     for path in entry, kept:
-        path.write_bytes(path.read_bytes()[:50])
+        stored = bytearray(path.read_bytes())
+        stored[len(stored) // 2] ^= 1
+        path.write_bytes(stored)
     assert run() == [42, 42, 0, 1]
-    assert not entry.exists()
+    assert run() == [42, 42, 1, 0]
 
 
 def test_a_folder_that_cannot_be_made_or_written_is_done_without(home, monkeypatch):
@@ -64,6 +66,33 @@ def test_a_folder_that_cannot_be_made_or_written_is_done_without(home, monkeypat
     monkeypatch.setattr(os, "access", lambda *_: False)
     with cache.kept_programs():
         assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
+
+
+@pytest.mark.skipif(os.name != "posix", reason="modes are POSIX's")
+@pytest.mark.parametrize(
+    ("parent", "own", "used"),
+    [(0o775, 0o700, True), (0o1777, 0o700, True), (0o777, 0o700, False), (0o700, 0o770, False), (0o700, 0o707, False)],
+)
+def test_a_folder_that_others_can_write_to_or_replace_is_not_used(home, monkeypatch, parent, own, used):
+    monkeypatch.setattr(platformdirs, "user_cache_path", lambda *_, **__: home)
+    (home / "programs").mkdir()
+    (home / "programs").chmod(own)
+    home.chmod(parent)
+    with cache.kept_programs():
+        assert ("JAX_COMPILATION_CACHE_DIR" in os.environ) == ("JAXMINIMAX_EXECUTABLES" in os.environ) == used
+
+
+def test_executables_are_found_by_the_content_of_the_source(tmp_path, monkeypatch):
+    source = tmp_path / "kernels" / "executables.py"
+    source.parent.mkdir()
+    monkeypatch.setattr(executables, "__file__", str(source))
+
+    def key(text, time):
+        source.write_text(text)
+        os.utime(source, (time, time))
+        return executables._surroundings.__wrapped__()
+
+    assert key("x = 1", 0) == key("x = 1", 100) != key("x = 2", 100)
 
 
 @pytest.mark.parametrize("chosen", ["", "elsewhere"])

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from jaxminimax.cli.cache import kept_programs
 from jaxminimax.cli.forecast import forecast
@@ -51,14 +52,26 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+class _PlainHelp:
+    """A mixin for a command whose help names no Python type, such as <bool>, beside a flag or a table."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        parameters: list[Any] = super().get_params(ctx)  # type: ignore[misc]
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", True):  # an argument has no such attribute
+                parameter.display_type = lambda ctx: ""
+        return parameters
+
+
 app = typer.Typer(
+    cls=type("Group", (_PlainHelp, TyperGroup), {}),
     add_completion=False,
     rich_markup_mode="rich",
     context_settings={"help_option_names": ["--help", "-h"]},
     epilog=_epilog([examples[0] for examples in EXAMPLES.values()]),
 )
 for _command, _examples in EXAMPLES.items():
-    app.command(epilog=_epilog(_examples))(_command)
+    app.command(cls=type("Command", (_PlainHelp, TyperCommand), {}), epilog=_epilog(_examples))(_command)
 
 
 @app.callback()

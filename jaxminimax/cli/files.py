@@ -32,7 +32,8 @@ def read(source: list[str] | None, reader: Reader, *labels: stamps.Stamped, live
             raise ValueError(f"--{given[0].replace('_', '-')} needs a table: give its path, or - for standard input.")
         return answers.added(tables.example(), [], {})
     files, rest = stamps.sort_out(reader.outcomes, source)
-    return answers.read(source, [*files, *labels], asdict(reader) | {"outcomes": rest, "live": live}, strict=True)
+    with terminal.progress("Reading the table"):
+        return answers.read(source, [*files, *labels], asdict(reader) | {"outcomes": rest, "live": live}, strict=True)
 
 
 def read_with_labels(
@@ -85,7 +86,8 @@ def _check_untouched(known: Answered, output: str, force: bool, **results: Any) 
 def write(frame: pd.DataFrame, output: str, known: Answered, force: bool) -> None:
     """Write results, and seal them. The file is checked again, since hours may have passed."""
     path = _check_untouched(known, output, force, results=frame)
-    writer.write(frame, output, inputs=known.table)
+    with terminal.progress(f"Writing {terminal.printable(output)}"):
+        writer.write(frame, output, inputs=known.table)
     batches.seal(path)
     terminal.note(f"Wrote {counted(len(frame), 'row')} to {output}.")
 
@@ -107,8 +109,8 @@ def draw(plot: str, table: Table, onto: Callable[[Any], object]) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 4), layout="constrained")
-    onto(figure.subplots())
-    with writer.replacing(writer.check_output(plot, table, PICTURES)) as file:
+    with terminal.progress("Drawing"), writer.replacing(writer.check_output(plot, table, PICTURES)) as file:
+        onto(figure.subplots())
         figure.savefig(file, format=Path(plot).suffix[1:].lower(), dpi=150)
 
 

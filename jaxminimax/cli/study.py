@@ -6,6 +6,7 @@ import math
 import os
 import re
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -165,7 +166,9 @@ def _run(
     action = "Resuming in" if (folder / "study.json").exists() else "Saving to"
     note(f"{planned!r} on {len(chosen)} × {chosen[0].device_kind}. {action} {folder}.")
     try:
-        return planned.run(folder, mesh=mesh, memory=None if memory is None else memory * 2**20, replay=replay)
+        # On a terminal the study draws its own bar.
+        with contextlib.nullcontext() if sys.stderr.isatty() or jax.process_index() else terminal.progress("Playing"):
+            return planned.run(folder, mesh=mesh, memory=None if memory is None else memory * 2**20, replay=replay)
     except KeyboardInterrupt:
         note("Stopped. Finished batches are saved: run the same command to go on.")
         raise

@@ -1,21 +1,27 @@
 """Results go to standard output, and notes and progress to standard error. No name is ever taken for markup."""
 
 import contextlib
+import functools
 import json
 import math
 import sys
 import textwrap
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
+from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
 from jaxminimax._text import printable
 
 WIDTH = 100
+PATIENCE = 10.0
+_BEGAN, _due = time.monotonic(), PATIENCE
 
 
 def note(*lines: str) -> None:
@@ -52,12 +58,29 @@ def show_json(fields: Mapping[str, Any]) -> None:
 
 @contextlib.contextmanager
 def progress(doing: str) -> Iterator[Callable[[str], None]]:
-    """Show a spinner, on a terminal only, and yield a function that changes its text."""
-    if not sys.stderr.isatty():
-        yield lambda doing: None
-        return
-    with Console(stderr=True).status(Text(doing)) as status:
-        yield lambda doing: status.update(Text(doing))
+    """Show what a command is doing and for how long it has run, and yield a function that changes the text.
+
+    A terminal has one live line. A pipe or a log gets one after `PATIENCE` seconds, and then at growing intervals.
+    """
+    current, done = [doing], threading.Event()
+
+    def text() -> str:
+        return f"{current[0]} ({time.monotonic() - _BEGAN:,.0f} s so far)"
+
+    def report() -> None:
+        global _due
+        while not done.wait(PATIENCE / 10):
+            if (elapsed := time.monotonic() - _BEGAN) >= _due:
+                _due = PATIENCE + 1.5 * elapsed
+                note(text())
+
+    with contextlib.ExitStack() as stack:
+        if sys.stderr.isatty():
+            stack.enter_context(Live(console=Console(stderr=True), transient=True, get_renderable=lambda: Text(text())))
+        elif sys.stderr is sys.__stderr__:  # a program that captures it keeps its own time
+            threading.Thread(target=report, daemon=True).start()
+            stack.callback(done.set)
+        yield functools.partial(current.__setitem__, 0)
 
 
 def figure(value: float) -> str:

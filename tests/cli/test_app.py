@@ -1,6 +1,8 @@
 import inspect
+import io
 import subprocess
 import sys
+import threading
 from dataclasses import fields
 from importlib.metadata import version
 
@@ -28,6 +30,7 @@ finally:
 """
     out = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, encoding="utf-8").stdout
     assert out.count("Examples:") == 7
+    assert "<bool>" not in out and "<list" not in out
     assert out.endswith(f"jaxminimax {version('jaxminimax')}\n")
 
 
@@ -108,6 +111,29 @@ def test_a_mean_is_shown_to_the_digits_that_its_error_allows():
     pairs = (69.984, 0.081), (87.47, 0.101), (471.2, 1.44), (1234.5, 31), (0.75, 0), (-1e-9, 0)
     shown = ["69.98 ± 0.08", "87.47 ± 0.10", "471.2 ± 1.4", "1,234 ± 31", "0.75", "0"]
     assert [terminal.with_error(*pair) for pair in pairs] == shown
+
+
+@pytest.mark.parametrize("on_terminal", [False, True])
+def test_long_work_shows_progress_on_a_terminal_and_in_a_pipe(monkeypatch, on_terminal):
+    shown = threading.Event()
+
+    class Screen(io.StringIO):
+        def isatty(self):
+            return on_terminal
+
+        def write(self, text):
+            if "Playing round 2 (" in text:
+                shown.set()
+            return super().write(text)
+
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stderr", Screen())
+    monkeypatch.setattr(sys, "__stderr__", sys.stderr)
+    for name in "PATIENCE", "_due":
+        monkeypatch.setattr(terminal, name, 0.5)
+    with terminal.progress("Compiling") as show:
+        show("Playing round 2")
+        assert shown.wait(60)
 
 
 def test_ctrl_c_ends_the_process_without_waiting_for_other_threads():

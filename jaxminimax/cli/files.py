@@ -123,6 +123,9 @@ def save(played: "Played", known: Answered, output: str | None, plot: str | None
         write(batches.beside_ids(table, slice(None), fields.columns(played)), output, known, force)
     if plot is not None:
         from jaxminimax.plot import game as regret
+        from jaxminimax.reports.played import precision_for
 
-        draw(plot, table, lambda ax: regret(*fields.record(played), bound=played.bound, cost=played.terms.cost, ax=ax))
+        with precision_for(table):
+            drawn = functools.partial(regret, *fields.record(played), bound=played.bound, cost=played.terms.cost)
+            draw(plot, table, lambda ax: drawn(ax=ax))
         terminal.note(f"Drew the regret in {plot}.")

@@ -1,5 +1,6 @@
 """`jaxminimax forecast`."""
 
+import math
 import shlex
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
@@ -25,6 +26,8 @@ Switches = Annotated[
     int | None,
     typer.Option(metavar="K", min=0, help="Compete with the best sequence of experts that changes at most K times."),
 ]
+KeepOrder = Annotated[bool, typer.Option("--keep-order", help="Play the rows as they stand, even if sorted by class.")]
+KeepWild = Annotated[bool, typer.Option("--keep-wild", help="Keep a prediction that is wildly far from the others.")]
 
 
 @options.with_reader_flags
@@ -35,6 +38,8 @@ def forecast(
     live: Live = False,
     delay: Delay = 0,
     switches: Switches = None,
+    keep_order: KeepOrder = False,
+    keep_wild: KeepWild = False,
     cost: options.Cost = None,
     budget: options.Budget = None,
     seed: options.Seed = None,
@@ -50,6 +55,7 @@ def forecast(
     With --cost or --budget it sees only the labels that it buys, and ranks the experts by them.
     """
     from jaxminimax.cli import files
+    from jaxminimax.reports import screening
     from jaxminimax.reports.mode import Mode
     from jaxminimax.tables import stamps
 
@@ -64,6 +70,12 @@ def forecast(
             f"{', '.join(source or [])} has no outcome column: name it with --outcome COLUMN, or {_how_to_buy(terms)}."
         )
     files.check(known, output, plot, force=force, every_row=True)
+    if not table.class_names and not keep_wild:
+        table = screening.without_wild_cells(table)
+    if screening.is_sorted_by_class(table):
+        blanks = any(map(math.isnan, table.outcomes))
+        mode = replace(mode, shuffled=mode.can_buy and not (keep_order or terms.buys or known.files or blanks))
+        table = replace(table, notes=(*table.notes, screening.sorted_note(mode.shuffled, terms.seed)))
     note(*table.notes)
     if origin and terms == origin.stamp.terms:
         command = "plan" if origin.file.is_plan else "label"
@@ -72,7 +84,8 @@ def forecast(
     from jaxminimax.cli import report
     from jaxminimax.reports.playing import play_table
 
-    played = _play_buying(known, terms, mode, origin, must=asked_to_buy or seed is not None) if terms.buys else None
+    must = asked_to_buy or seed is not None
+    played = _play_buying(known._replace(table=table), terms, mode, origin, must) if terms.buys else None
     if played is None:
         with progress("Compiling and playing"):
             played = play_table(table, stamps.Terms(seed=terms.seed), mode)

@@ -2,14 +2,16 @@
 
 import math
 
+import numpy as np
+
 from jaxminimax.cli.terminal import figure, say, show_json, show_table, significant, with_error
 from jaxminimax.labelling.buyer import unspent
-from jaxminimax.reports.fields import Fields, fields, gives_probabilities, rounded_best, uneven_coverage
+from jaxminimax.reports.fields import Fields, fields, gives_probabilities, headline, uneven_coverage
 from jaxminimax.reports.mode import units_of
-from jaxminimax.reports.played import Played
+from jaxminimax.reports.played import Played, Score
 from jaxminimax.tables import Table, kinds
 from jaxminimax.tables.answers import id_of
-from jaxminimax.tables.sheet import counted
+from jaxminimax.tables.sheet import counted, listed
 
 SHOWN = 10
 _NAMED = 3
@@ -21,6 +23,7 @@ def show(played: Played, as_json: bool) -> None:
         show_json(found)
         return
     say(f"{counted(found['experts'], 'expert')}, {counted(found['rounds'], 'round')}.")
+    say(f"Experts: {listed(played.table.names, 6)}.")
     for paragraph in filter(None, [_forecasts(played, found), _answer(played, found), _guarantee(played, found)]):
         print()
         say(*paragraph)
@@ -50,7 +53,7 @@ def _plain_name(table: Table) -> str:
 def _forecasts(played: Played, found: Fields) -> list[str]:
     """Today's forecast, which is what a live run is for."""
     table, waiting = played.table, found["forecasts"] or []
-    said = [f"Forecast for {table.ids.name} {row['id']}: {_forecast(table, row['prediction'])}." for row in waiting]
+    said = [f"Forecast for {table.ids.name} {row['id']}: {_forecast(table, row)}." for row in waiting]
     if len(said) > SHOWN:
         said = [f"{len(said):,} rounds await their outcomes: --output lists them all.", said[-1]]
     if played.settled is not None and not played.settled.all():
@@ -63,26 +66,28 @@ def _forecasts(played: Played, found: Fields) -> list[str]:
     return said
 
 
-def _forecast(table: Table, prediction: float | dict[str, float]) -> str:
-    if isinstance(prediction, dict):
-        likeliest = sorted(prediction.items(), key=lambda item: -item[1])[:_NAMED]
-        chances = [f"{name} ({chance:.1%})" for name, chance in likeliest if chance >= 0.0005]
-        return likeliest[0][0] if len(chances) == 1 and kinds.counts_mistakes(table) else ", ".join(chances)
+def _forecast(table: Table, row: Fields) -> str:
     if not table.class_names:
-        return significant(prediction, 6)
-    if table.loss is not None:
-        return f"a {prediction:.1%} chance of {table.class_names[1]}"
-    sure = min(prediction, 1 - prediction) < 0.0005
-    names = table.class_names
-    return names[round(prediction)] if sure else f"answer {names[1]} with chance {prediction:.1%}"
+        return _number(table, row["prediction"], 6)
+    said, chances = (
+        each if isinstance(each, dict) else dict(zip(table.class_names, (1 - each, each), strict=True))
+        for each in (row["prediction"], row.get("probability", row["prediction"]))
+    )
+    likeliest = sorted(said, key=lambda name: -said[name])
+    if kinds.counts_mistakes(table):
+        return f"{likeliest[0]} (probability {chances[likeliest[0]]:.1%})"
+    if not isinstance(row["prediction"], dict):
+        return f"a {row['prediction']:.1%} chance of {table.class_names[1]}"
+    return ", ".join(f"{name} ({said[name]:.1%})" for name in likeliest[:_NAMED] if said[name] >= 0.0005)
 
 
 def _answer(played: Played, found: Fields) -> list[str]:
-    table, score, tied = played.table, found["score"], found["best_experts"]
+    table, score, shown = played.table, found["score"], headline(played)
     known, blank = score["rounds"], found["rounds"] - score["rounds"]
     if not known:
         return ["No outcome is known, so there is no score yet.", *_purchase(played, found)]
-    ours, best, plain = (_shown(played, found, score[who]) for who in ("ours", "best_expert", "plain"))
+    ours, best, plain = (_shown(played, found, shown[who]) for who in ("ours", "best_expert", "plain"))
+    tied = shown["best_experts"]
     who = f"The best expert in hindsight, {tied[0]}, has {best}"
     if len(tied) > 1:
         names = [*tied[:_NAMED], *([counted(len(tied) - _NAMED, "other")] if len(tied) > _NAMED else [])]
@@ -94,8 +99,8 @@ def _answer(played: Played, found: Fields) -> list[str]:
         f"Our {name} is {ours}{where}{'' if kinds.counts_mistakes(table) else ' (lower is better)'}.",
         f"{who}, and the plain {_plain_name(table)} of {among} has {plain}.",
     ]
-    if played.sequence_loss is not None:
-        reached = _shown(played, found, units_of(table).of(played.sequence_loss, known))
+    if played.sequence is not None:
+        reached = _shown(played, found, units_of(table).of(played.sequence.rounded_loss, known))
         switches = f"{found['switches']:,} {'switch' if found['switches'] == 1 else 'switches'}"
         said.append(f"The best sequence of experts with at most {switches} has {reached}.")
     if blank and not played.terms.buys and not played.mode.live:
@@ -117,22 +122,20 @@ def _purchase(played: Played, found: Fields) -> list[str]:
 
 
 def _show_forecasters(played: Played, found: Fields) -> None:
-    table, units, rounds = played.table, units_of(played.table), found["score"]["rounds"]
-    ours = f"Ours ({found['forecaster'].lower()}, {found['advice']} advice)"
-    header, keys = [_capital(units.total), "Regret"], ["loss", "regret"]
-    everyone = {ours: found} | found["baselines"]
-    if found["cost"] is not None:
-        header, keys = ["Regret", "Labels", "Regret + cost"], ["regret", "labels", "total"]
-    else:
-        least = found["loss"] - found["regret"] if played.sequence_loss is not None else found["best_loss"]
-        others = {"Best expert": found["best_loss"], f"Plain {_plain_name(table)}": found["plain_loss"]}
-        plain = {name: {"loss": loss, "regret": loss - least if loss != least else 0} for name, loss in others.items()}
-        everyone = {ours: found} | plain | everyone
-    rows = [
-        [name, _shown(played, found, units.of(scores["loss"], rounds))]
-        + [f"{scores[key]:,}" if key == "labels" else figure(scores[key]) for key in keys]
-        for name, scores in everyone.items()
-    ]
+    results, units, cost = played.results, units_of(played.table), found["cost"]
+    everyone = {f"Ours ({found['forecaster'].lower()}, {found['advice']} advice)": results.ours}
+    if cost is None:
+        best = results.experts.argmin()
+        everyone["Best expert"] = Score(results.experts[best], 0, 0, 0, results.rounded_experts[best])
+        everyone[f"Plain {_plain_name(played.table)}"] = results.plain
+    rows = []
+    for name, score in (everyone | results.baselines).items():
+        regret = score.regret if played.sequence is None else score.loss - played.sequence.loss
+        totals = [figure(score.loss), figure(regret)]
+        if cost is not None:
+            totals = [figure(regret), f"{score.labels:,}", figure(regret + cost * score.labels)]
+        rows.append([name, _shown(played, found, units.of(score.rounded_loss, found["score"]["rounds"])), *totals])
+    header = [_capital(units.total), "Regret"] if cost is None else ["Regret", "Labels", "Regret + cost"]
     show_table(["Forecaster", _capital(units.score), *header], rows)
 
 
@@ -150,11 +153,12 @@ def _cautions(played: Played, found: Fields) -> list[str]:
             f"as {gap}, so coverage may decide who is best more than skill does."
         )
     if gives_probabilities(table):
-        said.append("These experts give probabilities, and each is scored as if it drew its answers by them.")
-        if found["score"]["rounds"]:
-            said.append(f"Always giving its likeliest answer, the best would have {rounded_best(table):.2%}.")
-        said.append("A forecast here is the chance of giving an answer, not a probability of the outcome.")
-        said.append("For probabilities, pass --loss brier or --loss log.")
+        said.append(
+            "These experts give probabilities. Accuracy is that of the likeliest answer, but the guarantee counts the "
+            "mistakes of answers drawn by those probabilities"
+            + (f", of which {found['best_experts'][0]} makes the fewest." if found["best_experts"] else ".")
+        )
+        said.append("To score the probabilities themselves, pass --loss brier or --loss log.")
     if found["best_loss"] == math.inf:
         said.append("Every expert gave some outcome no chance, which is an infinite log loss: try --loss brier.")
     return said
@@ -193,12 +197,22 @@ def _shown(played: Played, found: Fields, score: float) -> str:
     return significant(score, next(enough, 4))
 
 
+def _number(table: Table, value: float, digits: int) -> str:
+    """Show a real number, with more digits where the table's level is far above its spread."""
+    level = abs(value) / (np.nanstd(table.experts) or math.inf)
+    return significant(value, int(np.clip(3 + np.log10(max(level, 1)), digits, 15)))
+
+
+def _estimate(found: Fields, name: str) -> str:
+    return figure(found[name]) if 0 < found[name] < 0.01 else with_error(found[name], found[f"{name}_stderr"])
+
+
 def _guarantee(played: Played, found: Fields) -> list[str]:
     """State the bound beside the regret, and then whatever has been added to the bound."""
     table, regret, said = played.table, found["regret"], []
-    rival = "the best expert" if played.sequence_loss is None else "that sequence"
+    rival = "the best expert" if played.sequence is None else "that sequence"
     mistakes = kinds.counts_mistakes(table)
-    meaning = f"our mistakes less those of {rival}" if mistakes else f"our {units_of(table).total} less {rival}'s"
+    meaning = f"our {units_of(table).total} less {rival}'s"
     worst = f"at most {figure(found['certified_regret'])}"
     if played.mode.live and not found["labels"]:
         return []
@@ -210,12 +224,12 @@ def _guarantee(played: Played, found: Fields) -> list[str]:
     here = f", and here it is {figure(found['total'])}" if math.isfinite(found["total"]) else ""
     outcomes = "these outcomes" if found["outside_range"] else "any outcomes"
     if played.span and not found["outside_range"]:
-        outcomes += f" from {significant(played.span[0])} to {significant(played.span[1])}"
+        outcomes += f" from {_number(table, played.span[0], 4)} to {_number(table, played.span[1], 4)}"
     if played.mode.live:
         outcomes = "the rounds so far" if table.loss == "square" else "any outcomes of the rounds so far"
     said.append(f"Guarantee: on {outcomes}, our regret ({meaning}){costs} is at most {bound}{here}.")
     if found["outside_range"] and played.span:
-        low, high = map(significant, played.span)
+        low, high = (_number(table, end, 4) for end in played.span)
         said.append(
             f"The bound includes {figure(found['outside_range_adds'])} for "
             f"{counted(found['outside_range'], 'outcome')} outside the experts' range of {low} to {high}."
@@ -239,12 +253,11 @@ def _small_print(played: Played, found: Fields) -> list[str]:
     said, units, rounds = [], units_of(played.table), found["score"]["rounds"]
     if found["bound"] is not None and math.isfinite(found["regret"]) and not played.terms.buys:
         worst = max(units.of(found["loss"] - found["regret"] + found["bound"], rounds), 0)
-        said.append(f"With a regret as large as the bound, our {units.score} would be {_shown(played, found, worst)}.")
+        name = "expected accuracy" if kinds.counts_mistakes(played.table) else units.score
+        said.append(f"With a regret as large as the bound, our {name} would be {_shown(played, found, worst)}.")
     if found["game_value_lower"] is not None:
         known = found["game_value"] is not None
-        lower, upper = (
-            with_error(found[name], found[f"{name}_stderr"]) for name in ("game_value_lower", "game_value_upper")
-        )
+        lower, upper = _estimate(found, "game_value_lower"), _estimate(found, "game_value_upper")
         value = upper if known else f"between {lower} and {upper}" if found["game_value_lower"] else f"at most {upper}"
         seeing = " even with every outcome seen" if played.hidden else ""
         said.append(f"The least regret that any forecaster can guarantee{seeing}, the game value, is {value}.")
@@ -252,7 +265,7 @@ def _small_print(played: Played, found: Fields) -> list[str]:
         said.append(f"On this table Hedge has a smaller bound than ours: {figure(found['hedge_bound'])}.")
     if found["bound"] is not None and found["bound_stderr"]:
         said.append(
-            f"Our bound, {with_error(found['bound'], found['bound_stderr'])}, is for outcomes that are fixed in "
+            f"Our bound, {_estimate(found, 'bound')}, is for outcomes that are fixed in "
             "advance, and one run may exceed it."
         )
     return said

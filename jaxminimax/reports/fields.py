@@ -1,5 +1,6 @@
 """A played table as the fields of `--json`, the columns of `--output`, and the record that `--plot` draws."""
 
+import functools
 import math
 from typing import Any
 
@@ -9,8 +10,9 @@ import pandas as pd
 from jaxtyping import Float
 
 import jaxminimax as jm
+from jaxminimax.kernels.executables import start
 from jaxminimax.reports.mode import units_of
-from jaxminimax.reports.played import Played, Score, game_of, part_of, shortest
+from jaxminimax.reports.played import Played, Score, game_of, part_of, precision_for, shortest
 from jaxminimax.tables import Table, kinds
 from jaxminimax.tables.answers import id_of
 
@@ -21,22 +23,24 @@ def fields(played: Played) -> Fields:
     """List the fields in the order printed, with NaN or None for what is unknown."""
     table, results = played.table, played.results
     known, units = int(np.count_nonzero(~np.isnan(table.outcomes))), units_of(table)
-    leaders = _leaders(table, results.experts, known)
+    tied = leaders(table, results.experts) if known else []
     complete = known == len(table.ids) or (known > 0 and not played.hidden)
-    best, standings = next(iter(leaders), None), None
+    best, standings = next(iter(tied), None), None
     if played.standings is not None:
         best = table.names[int(played.standings.best)] if results.ours.labels else None
         standings = best and _standings(played.standings, table.names)
-    least = shortest(results.experts.min())
+    least = float(results.experts.min())
     losses = {"ours": results.ours.loss, "best_expert": least, "plain": results.plain.loss}
     return {
         "experts": len(table.names),
+        "expert_names": table.names,
         "rounds": len(table.ids),
         "forecaster": played.forecaster,
         **vars(played.terms),
         **vars(played.mode),
         "loss_name": table.loss or "zero-one",
         "score": {"name": units.score, "rounds": known} | {who: units.of(loss, known) for who, loss in losses.items()},
+        "likeliest": headline(played) if known and kinds.counts_mistakes(table) else None,
         **_value(played.value),
         **_estimate("bound", played.bound),
         "hedge_bound": played.hedge_bound,
@@ -46,10 +50,10 @@ def fields(played: Played) -> Fields:
         "unanswered_adds": played.unanswered_price,
         **_scores(played, results.ours, complete),
         "best": best,
-        "best_in_hindsight": leaders[0] if complete else None,
-        "best_experts": leaders,
+        "best_in_hindsight": tied[0] if complete else None,
+        "best_experts": tied,
         "best_loss": least if known else None,
-        "best_sequence_loss": played.sequence_loss,
+        "best_sequence_loss": played.sequence and played.sequence.loss,
         "plain_loss": results.plain.loss if known else None,
         **_brier(played),
         "baselines": {name: _scores(played, score, True) for name, score in results.baselines.items()},
@@ -59,11 +63,22 @@ def fields(played: Played) -> Fields:
     }
 
 
-def _leaders(table: Table, losses: Float[np.ndarray, " experts"], rounds: int) -> list[str]:
+def leaders(table: Table, losses: Float[np.ndarray, " experts"]) -> list[str]:
     """Name the experts whose losses are the least, but for rounding."""
-    least, eps = float(losses.min()), float(np.finfo(losses.dtype).eps)
-    tied = losses <= least + 2 * eps * (abs(least) + (rounds**0.5 if table.class_names else 0))
-    return [table.names[k] for k in np.flatnonzero(tied)] if rounds else []
+    return [table.names[k] for k in np.flatnonzero(losses <= losses.min() * (1 + 1e-10))]
+
+
+def headline(played: Played) -> Fields:
+    """Score everyone as the report does: under a 0-1 loss, by the accuracy of the likeliest answer."""
+    table, results = played.table, played.results
+    score = functools.partial(units_of(table).of, rounds=int(np.count_nonzero(~np.isnan(table.outcomes))))
+    return {
+        "ours": score(results.ours.rounded_loss),
+        "best_expert": score(float(results.rounded_experts.min())),
+        "plain": score(results.plain.loss),
+        "best_experts": leaders(table, results.rounded_experts),
+        "experts": dict(zip(table.names, map(score, results.rounded_experts.tolist()), strict=True)),
+    }
 
 
 def _estimate(name: str, estimate: jm.Estimate | None) -> Fields:
@@ -78,9 +93,9 @@ def _value(value: tuple[jm.Estimate, jm.Estimate] | None) -> Fields:
 
 
 def _scores(played: Played, score: Score, complete: bool) -> Fields:
-    loss, regret, certified, labels = score
-    if played.sequence_loss is not None:
-        regret = loss - played.sequence_loss
+    loss, regret, certified, labels, _ = score
+    if played.sequence is not None:
+        regret = loss - played.sequence.loss
     if not complete:
         loss = regret = math.nan
     if not played.hidden:
@@ -108,23 +123,33 @@ def _standings(standings: jm.Standings, names: tuple[str, ...]) -> list[Fields]:
 
 
 def _open_forecasts(played: Played) -> list[Fields]:
-    """The forecasts for the rows after the last known outcome."""
-    table, predictions, found = played.table, played.results.decisions.prediction, []
+    """List the forecasts for the rows after the last known outcome."""
+    table, decisions = played.table, played.results.decisions
     assert played.settled is not None
-    for row in range(np.flatnonzero(~np.isnan(table.outcomes)).max(initial=-1) + 1, len(table.ids)):
-        said = predictions[row]
-        forecast = dict(zip(table.class_names, map(shortest, said), strict=True)) if said.ndim else shortest(said)
-        found.append({"id": id_of(table, row), "prediction": forecast, "final": bool(played.settled[row])})
-    return found
+
+    def named(said: np.ndarray) -> Any:
+        return dict(zip(table.class_names, said.tolist(), strict=True)) if said.ndim else float(said)
+
+    return [
+        {"id": id_of(table, row), "prediction": named(decisions.prediction[row]), "final": bool(played.settled[row])}
+        | ({"probability": named(decisions.probabilities[row])} if kinds.counts_mistakes(table) else {})
+        for row in range(np.flatnonzero(~np.isnan(table.outcomes)).max(initial=-1) + 1, len(table.ids))
+    ]
 
 
 def columns(played: Played) -> dict[str, Any]:
-    """List the columns of `--output` by name."""
+    """List the columns of `--output` by name. Predictions have every digit that was scored."""
     table, decisions = played.table, played.results.decisions
-    found: dict[str, Any] = {"prediction": decisions.prediction}
+
+    def spread(name: str, values: np.ndarray) -> dict[str, Any]:
+        names = [f"{name}_{each}" for each in table.class_names] if values.ndim == 2 else [name]
+        return dict(zip(names, np.atleast_2d(values.T), strict=True))
+
+    found = spread("prediction", decisions.prediction.astype(float))
     if decisions.prediction.ndim == 2:
-        found = {"prediction": _as_outcomes(table, decisions.prediction.argmax(axis=1))}
-        found |= {f"prediction_{name}": decisions.prediction[:, k] for k, name in enumerate(table.class_names)}
+        found = {"prediction": _as_outcomes(table, decisions.prediction.argmax(axis=1)), **found}
+    if kinds.counts_mistakes(table):
+        found |= spread("probability", decisions.probabilities)
     found |= {
         "queried": decisions.queried.astype(int),
         "query_probability": decisions.query_probability,
@@ -150,10 +175,11 @@ def _best_guesses(table: Table, adviser: jm.Adviser) -> Float[np.ndarray, " roun
     """Each known outcome, and for the others what the adviser says once it has learned from all of those."""
     blank = np.isnan(table.outcomes)
     order, guesses = np.argsort(blank, kind="stable"), table.outcomes.copy()
-    advice = jm.advise(adviser, part_of(game_of(table), order), table.outcomes[order], observed=~blank[order])
-    said = np.asarray(advice.predictions)[blank[order]]
-    # The shortest digits of a float32, which the float64 column would otherwise lengthen.
-    guesses[blank] = said.argmax(axis=1) if said.ndim == 2 else said > 0.5 if table.class_names else said.astype(str)
+    with precision_for(table):
+        game = part_of(game_of(table), order)
+        advice = start(lambda: jm.advise(adviser, game, table.outcomes[order], observed=~blank[order])).result()
+    said = advice.predictions[blank[order]]
+    guesses[blank] = said.argmax(axis=1) if said.ndim == 2 else said > 0.5 if table.class_names else said
     return guesses
 
 
@@ -161,7 +187,7 @@ def record(played: Played) -> tuple[jm.Record, jm.Game, Float[np.ndarray, " roun
     """Gather the record, the game and the outcomes of the rounds that the regret is over."""
     table, rows = played.table, played.results.rows
     own = jax.tree.map(lambda values: values[rows], played.results.decisions)
-    made = jm.Record(own.prediction, own.queried, own.query_probability, *np.array(played.results.ours))
+    made = jm.Record(own.prediction, own.queried, own.query_probability, *np.array(played.results.ours[:4]))
     return made, part_of(game_of(table), rows), table.outcomes[rows]
 
 
@@ -172,17 +198,6 @@ def gives_probabilities(table: Table) -> bool:
     # A filled gap is no expert's own chance, nor is the half that splits a vote.
     own = table.experts if table.gaps is None else table.experts[~table.gaps]
     return bool((2 * own % 1 > 0).any())
-
-
-def rounded_best(table: Table) -> float:
-    """The best accuracy on the known rounds if experts answer their likeliest class, with a tie shared."""
-    known, best = ~np.isnan(table.outcomes), 0.0
-    truth = table.outcomes[known].astype(int)
-    for own in table.experts:
-        chances = own[known] if own.ndim == 2 else np.stack([1 - own[known], own[known]], axis=1)
-        likeliest = np.nan_to_num(chances) == np.nan_to_num(chances).max(axis=1, keepdims=True)
-        best = max(best, float(np.mean(likeliest[np.arange(len(truth)), truth] / likeliest.sum(axis=1))))
-    return best
 
 
 def uneven_coverage(table: Table) -> tuple[int, int] | None:

@@ -16,12 +16,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Mode:
-    """The flags `--advice`, `--live`, `--delay` and `--switches`."""
+    """The flags `--advice`, `--live`, `--delay` and `--switches`, and whether rows are played in a random order."""
 
     advice: str | None = None
     live: bool = False
     delay: int = 0
     switches: int | None = None
+    shuffled: bool = False
 
     @property
     def can_buy(self) -> bool:
@@ -75,7 +76,7 @@ class Units(NamedTuple):
 
 
 _UNITS = {
-    "zero-one": Units("accuracy", "mistakes", lambda mean: 1 - mean),
+    "zero-one": Units("accuracy", "expected mistakes", lambda mean: 1 - mean),
     "brier": Units("Brier score", "total Brier loss"),
     "log": Units("mean log loss", "total log loss"),
     "absolute": Units("mean absolute error", "total absolute error"),

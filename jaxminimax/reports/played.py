@@ -1,7 +1,8 @@
 """A played table, with its scores and those of the experts, their plain vote or mean, and rival forecasters."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -23,12 +24,21 @@ Rows = Int[np.ndarray, " rows"]
 
 
 class Score(NamedTuple):
-    """A forecaster's totals: `loss` over the known rounds, and `certified_regret` with unseen ones at their worst."""
+    """A forecaster's totals.
+
+    Attributes:
+        loss: over the rounds whose outcomes are known.
+        regret: that less the best expert's, if every outcome is known.
+        certified_regret: its worst case over the outcomes that were not queried.
+        labels: how many were queried.
+        rounded_loss: under a 0-1 loss, the mistakes of its likeliest answer, with a tie shared. Otherwise `loss`.
+    """
 
     loss: float
     regret: float
     certified_regret: float
     labels: int
+    rounded_loss: float
 
 
 class Results(NamedTuple):
@@ -39,6 +49,7 @@ class Results(NamedTuple):
     ours: Score
     plain: Score
     experts: Float[np.ndarray, " experts"]
+    rounded_experts: Float[np.ndarray, " experts"]
     baselines: dict[str, Score]
 
 
@@ -59,7 +70,7 @@ class Played:
         unanswered_price: the sum that those add to the bound.
         finished: whether a person skipped all of those.
         settled: in a live game, which forecasts are final.
-        sequence_loss: with switches, the loss of the best sequence of experts, which regret is then measured against.
+        sequence: with switches, the score of the best sequence of experts, which regret is then measured against.
     """
 
     table: Table
@@ -79,71 +90,108 @@ class Played:
     unanswered_price: float = 0.0
     finished: bool = True
     settled: Bool[np.ndarray, " rounds"] | None = None
-    sequence_loss: float | None = None
+    sequence: Score | None = None
 
 
 class Comparison:
     """The experts, their plain vote or mean, and rival forecasters, which get under way while our own game is played.
 
-    Regret is over the table's `rows`. The rivals play only if no outcome is blank.
+    Regret is over the table's `rows`. The rivals play `game`, if no outcome is blank. All scores are in float64.
     """
 
     def __init__(self, table: Table, game: jm.Game, rows: Rows, rivals: Mapping[str, Any], key: Any) -> None:
-        self._rows, game, outcomes = rows, part_of(game, rows), table.outcomes[rows].astype(game.dtype)
-        self._game = rules.padded(game._replace(delay=0))
-        self._outcomes = rules.lengthened(outcomes, self._game.rounds)
+        self._rows, game, outcomes = rows, part_of(game, rows), table.outcomes[rows]
         self._rivals = {
-            name: start(play_rounds, rival, game, outcomes, key, cheap=True)
+            name: start(decide, rival, game, outcomes, key, cheap=True)
             for name, rival in ({} if np.isnan(table.outcomes).any() else rivals).items()
         }
-        self._experts = start(_experts, self._game, self._outcomes, cheap=True)
-        self._plain = start(lambda: self._score(self._experts.result()[1], np.ones(len(rows), bool)), cheap=True)
+        with jax.enable_x64(True):
+            self._game = rules.padded(part_of(game_of(table), rows))
+            self._outcomes = rules.lengthened(outcomes, self._game.rounds)
+            self._experts = start(_experts, self._game, self._outcomes, cheap=True)
+        self._plain = start(lambda: self.score(self._experts.result()[1][: len(rows)]), cheap=True)
 
-    def _score(self, predictions: np.ndarray, queried: np.ndarray) -> Score:
-        padded = (rules.lengthened(each, self._game.rounds) for each in (predictions, queried))
-        loss, regrets = jax.device_get(_totals(self._game, self._outcomes, *padded))
-        regrets = np.where(abs(regrets) < np.finfo(loss.dtype).eps * loss, 0, regrets)
-        return Score(shortest(loss), shortest(regrets[0]), shortest(regrets[1]), int(queried.sum()))
+    def score(self, predictions: np.ndarray, queried: np.ndarray | None = None) -> Score:
+        """Score predictions for `rows`."""
+        queried = np.ones(len(predictions), bool) if queried is None else queried
+        with jax.enable_x64(True):
+            padded = (rules.lengthened(each, self._game.rounds) for each in (predictions.astype(float), queried))
+            (loss, rounded), regrets = jax.device_get(_totals(self._game, self._outcomes, *padded))
+        # To follow an expert in float32 is to differ from it by rounding, which is no regret.
+        rounding = np.finfo(predictions.dtype).eps * (loss + len(queried) * bool(self._game.loss.outcome_count))
+        true, certified = np.where(abs(regrets) < rounding, 0, regrets).tolist()
+        return Score(float(loss), true, certified, int(queried.sum()), float(rounded))
 
     def beside(self, ours: jm.Decision) -> Results:
         """Score our decisions, of which there is one for each of the table's rows."""
         plain, experts = self._plain.result(), self._experts.result()[0]
-        own = start(self._score, ours.prediction[self._rows], ours.queried[self._rows], cheap=True)
+        own = start(self.score, ours.prediction[self._rows], ours.queried[self._rows], cheap=True)
         rivals = {
-            name: start(self._score, rival.result().prediction, rival.result().queried, cheap=True)
+            name: start(self.score, rival.result().prediction, rival.result().queried, cheap=True)
             for name, rival in self._rivals.items()
         }
         if not (np.isfinite(ours.prediction).all() and np.isfinite(own.result().loss)):
-            raise ValueError(f"the losses are too large for {experts.dtype}: give the table in larger units.")
-        return Results(ours, self._rows, own.result(), plain, experts, {k: v.result() for k, v in rivals.items()})
+            raise ValueError("the losses are too large to sum: give the table in larger units.")
+        return Results(ours, self._rows, own.result(), plain, *experts, {k: v.result() for k, v in rivals.items()})
+
+
+def _rounded(game: jm.Game, prediction: Array) -> Array:
+    """Under a 0-1 loss, put all of a prediction on its likeliest class."""
+    is_chance = weighting.counts_mistakes(game.loss) and jnp.issubdtype(prediction.dtype, jnp.floating)
+    return weighting.rounded(prediction) if is_chance else prediction
 
 
 @executables.jit
 def _experts(game: jm.Game, outcomes: Array) -> tuple[Any, Any]:
-    """Sum each expert's loss, and take the mean of those who are awake, or under a 0-1 loss their vote."""
+    """Sum each expert's loss, as it is and rounded, and take the mean or vote of those who are awake."""
 
-    def losses(column: Array, outcome: Array) -> Array:
-        return jnp.where(jnp.isnan(outcome), 0, game.loss.of_experts(column, jnp.nan_to_num(outcome)))
+    def losses(column: Array, outcome: Array) -> list[Array]:
+        columns = column, jax.vmap(_rounded, (None, 0))(game, column)
+        return [jnp.where(jnp.isnan(outcome), 0, game.loss.of_experts(own, jnp.nan_to_num(outcome))) for own in columns]
 
     def plain(column: Array, awake: Bool[Array, " experts"]) -> Array:
-        mean = game.loss.mix(column, (awake | ~awake.any()).astype(game.dtype))
-        return weighting.rounded(mean) if weighting.counts_mistakes(game.loss) else mean
+        return _rounded(game, game.loss.mix(column, (awake | ~awake.any()).astype(game.dtype)))
 
     means = rules.scan_rounds(lambda _, rounds: (None, jax.vmap(plain)(*rules.columns(game, rounds))), None, game)[1]
     return regret.total(game, losses, outcomes), means
 
 
 @executables.jit
-def _totals(game: jm.Game, outcomes: Array, predictions: Array, queried: Array) -> tuple[Array, Array]:
-    """Sum a forecaster's loss on the known rounds, beside its regret and its certified regret."""
-    known, finite = ~jnp.isnan(outcomes) & rules.is_real(game, jnp.arange(game.rounds)), jnp.nan_to_num(outcomes)
-    loss = jnp.where(known, jax.vmap(game.loss)(predictions, finite), 0).sum()
-    return loss, regret.regrets(game, predictions, finite, queried)
+def _totals(game: jm.Game, outcomes: Array, predictions: Array, queried: Array) -> tuple[list[Array], Array]:
+    """Sum a forecaster's loss on the known rounds, as it is and rounded, beside its regret and certified regret."""
+    known = ~jnp.isnan(outcomes) & rules.is_real(game, jnp.arange(game.rounds, dtype=jnp.int32))
+    finite = jnp.nan_to_num(outcomes)
+    both = predictions, jax.vmap(_rounded, (None, 0))(game, predictions)
+    losses = [jnp.where(known, jax.vmap(game.loss)(each, finite), 0).sum() for each in both]
+    return losses, regret.regrets(game, predictions, finite, queried)
+
+
+def precision_for(table: Table) -> AbstractContextManager[Any]:
+    """Play in float64 where float32 could spoil the numbers: real ones, and chances near 0 or 1 under log loss."""
+    spoiled = table.loss == "log" and jm.losses.Log().spoiled_by_float32(table.experts)
+    return jax.enable_x64(bool(jax.enable_x64.value or not table.class_names or spoiled))
+
+
+def in_own_unit(game: jm.Game) -> tuple[jm.Game, float]:
+    """Divide real predictions by their mean range, since forecasters' grids of rates are not free of the unit."""
+    if game.loss.outcome_count:
+        return game, 1.0
+    table = np.asarray(game.experts)
+    unit = float(np.mean(np.fmax.reduce(table) - np.fmin.reduce(table))) or 1.0
+    loss = jm.losses.Square() if isinstance(game.loss, jm.losses.Square) else game.loss
+    return jm.Game(table / unit, loss, game.delay), unit
+
+
+def decide(forecaster: jm.Forecaster, game: jm.Game, outcomes: np.ndarray, key: Any, full: bool = False) -> jm.Decision:
+    """Play a game in its own unit, and give the predictions in the table's."""
+    game, unit = in_own_unit(game)
+    made = play_rounds(forecaster, game, outcomes / unit, key, full=full)
+    return replace(made, prediction=np.asarray(made.prediction) * unit)
 
 
 def game_of(table: Table, delay: int = 0) -> jm.Game:
-    """Check the table's game, and put it on the device."""
-    return rules.as_game(table.game)._replace(delay=delay)
+    """Check the table's game, and put it on the device in the current precision."""
+    return rules.as_game(replace(table).game)._replace(delay=delay)  # a table remembers its first game
 
 
 def part_of(game: jm.Game, rows: Rows) -> jm.Game:

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 import jaxminimax as jm
-from jaxminimax.engine.play import play_rounds
 from jaxminimax.forecasters.stream import streamed
 from jaxminimax.game import rules
 from jaxminimax.game.regret import overshoot
@@ -17,39 +16,42 @@ from jaxminimax.kernels import executables
 from jaxminimax.kernels.executables import start
 from jaxminimax.labelling.buyer import Buyer, guarded_bound
 from jaxminimax.reports.mode import Mode
-from jaxminimax.reports.played import Comparison, Played, Rows, game_of, part_of, shortest
+from jaxminimax.reports.played import Comparison, Played, Rows, decide, game_of, in_own_unit, part_of, precision_for
 from jaxminimax.tables import Table, kinds
 from jaxminimax.tables.answers import Answered
 from jaxminimax.tables.stamps import Terms
 from jaxminimax.values.playouts import EXACT_BY_DEFAULT
 
 PLAYOUTS = 65_536
+_ours = functools.partial(decide, full=True)
 
 
 def play_table(table: Table, terms: Terms, mode: Mode) -> Played:
     """Play a table with every outcome that it has."""
     known = np.flatnonzero(~np.isnan(table.outcomes))
-    if mode.live:
-        return _play_live(table, terms, mode, known)
-    if mode.switches is not None:
-        return _play_tracking(table, terms, mode, known)
-    if not len(known) or (len(known) < len(table.ids) and kinds.counts_mistakes(table) and not mode.delay):
-        return _play_hidden(table, terms, mode)
-    return _play_whole(table, terms, mode, known)
+    with precision_for(table):
+        if mode.live:
+            return _play_live(table, terms, mode, known)
+        if mode.switches is not None:
+            return _play_tracking(table, terms, mode, known)
+        if not len(known) or (len(known) < len(table.ids) and kinds.counts_mistakes(table) and not mode.delay):
+            return _play_hidden(table, terms, mode)
+        rows = np.random.RandomState(terms.seed).permutation(known) if mode.shuffled else known
+        return _play_whole(table, terms, mode, rows)
 
 
 def _play_whole(table: Table, terms: Terms, mode: Mode, rows: Rows) -> Played:
     """Play these rows, knowing all their predictions in advance. The others get the advice alone."""
     game, key = game_of(table, mode.delay), jax.random.key(terms.seed)
     own, forecaster = part_of(game, rows), jm.Guarded(jm.Minimax(), advice=mode.adviser)
-    bounds, ours = start(_bounds, own, key), start(play_rounds, forecaster, own, table.outcomes[rows], key)
+    bounds, ours = start(_bounds, own, key), start(_ours, forecaster, own, table.outcomes[rows], key)
     adaptive = (
         {"AdaHedge": jm.baselines.AdaHedge()} if kinds.counts_mistakes(table) else {"MLpol": jm.baselines.MLpol()}
     )
     rivals = {"Hedge": jm.baselines.Hedge(), **adaptive, "Follow the leader": jm.baselines.FollowTheLeader()}
     results = Comparison(table, game, rows, rivals, key).beside(_for_all_rows(ours.result(), rows, game, table, mode))
     value, minimax, hedge = bounds.result()
-    smaller = shortest(hedge.mean) if hedge.mean < 0.999 * minimax.mean else None
+    smaller = float(hedge.mean) if hedge.mean < 0.999 * minimax.mean else None
     played = Played(table, terms, mode, "Guarded minimax", results, value, guarded_bound(minimax), hedge_bound=smaller)
     return _with_overshoot(played, own) if table.loss == "square" else played
 
@@ -61,7 +63,7 @@ def _play_hidden(table: Table, terms: Terms, mode: Mode) -> Played:
     if kinds.counts_mistakes(table) and not mode.delay:
         long = rules.padded(game)
         forecaster = jm.Guarded(jm.Masked(rules.lengthened(known, long.rounds, filler=True)), advice=mode.adviser)
-        ours, name = start(play_rounds, forecaster, long, table.outcomes, key), "Guarded masked"
+        ours, name = start(_ours, forecaster, long, table.outcomes, key), "Guarded masked"
         if game.is_binary and game.rounds <= EXACT_BY_DEFAULT:
             bound = jm.regret_bound(forecaster, game, key=key)
     else:
@@ -78,8 +80,9 @@ def _play_live(table: Table, terms: Terms, mode: Mode, rows: Rows) -> Played:
     comparison = Comparison(table, game, rows if len(rows) else np.arange(game.rounds), {}, None)
     feed = functools.partial(streamed, delay=mode.delay, adviser=mode.adviser)
     found = start(feed, table.experts, table.outcomes, loss).result()
-    results = comparison.beside(jm.Decision(found.predictions, known.astype(game.dtype), known))
-    bound = jm.Estimate(*jax.device_put((np.asarray(found.bound, game.dtype), np.zeros((), game.dtype))))
+    advice = {"probabilities": found.probabilities, "weights": found.weights}
+    results = comparison.beside(jm.Decision(found.predictions, known.astype(game.dtype), known, **advice))
+    bound = jm.Estimate(*np.array([found.bound, 0]))
     return Played(table, terms, mode, "Guarded stream", results, bound=bound, settled=found.settled)
 
 
@@ -87,18 +90,20 @@ def _play_tracking(table: Table, terms: Terms, mode: Mode, rows: Rows) -> Played
     """Play against the best sequence of experts with few switches. The leader is then the best such sequence so far."""
     assert mode.switches is not None
     game, key, outcomes = game_of(table), jax.random.key(terms.seed), table.outcomes[rows]
+    jm.classes.Switching(table.experts[:, rows], mode.switches)  # which refuses too many
     # The class is padded here, since `play` leaves a class as it is.
     experts = rules.padded(part_of(game, rows)).experts
     sequences = jm.classes.Switching(experts, min(mode.switches, len(rows) - 1))
     forecaster = jm.Guarded(jm.Minimax(), advice=None if mode.advice == "leader" else mode.adviser)
     best = start(_value_and_best, sequences, rules.lengthened(outcomes.astype(game.dtype), sequences.rounds), key)
-    ours = start(play_rounds, forecaster, rules.as_game(sequences), outcomes, key)
+    ours = start(_ours, forecaster, rules.as_game(sequences), outcomes, key)
     rivals = {"Fixed share": jm.baselines.FixedShare(), "Follow the leader": jm.baselines.FollowTheLeader()}
-    results = Comparison(table, game, rows, rivals, key).beside(_for_all_rows(ours.result(), rows, game, table, mode))
+    comparison = Comparison(table, game, rows, rivals, key)
+    results = comparison.beside(_for_all_rows(ours.result(), rows, game, table, mode))
     value, followed = best.result()
-    least = float(np.abs(table.experts[followed[: len(rows)], rows] - outcomes).sum())
+    sequence = start(comparison.score, table.experts[followed[: len(rows)], rows], cheap=True).result()
     return Played(
-        table, terms, mode, "Guarded minimax", results, (value, value), guarded_bound(value), sequence_loss=least
+        table, terms, mode, "Guarded minimax", results, (value, value), guarded_bound(value), sequence=sequence
     )
 
 
@@ -124,16 +129,19 @@ def finish_buying(known: Answered, buyer: Buyer, mode: Mode, show: Callable[[str
 def _advised(game: jm.Game, table: Table, mode: Mode) -> jm.Decision:
     known = ~np.isnan(table.outcomes)
     advice = jm.advise(mode.adviser, game, table.outcomes, observed=known)
-    return jm.Decision(advice.predictions, known.astype(game.dtype), known)
+    return jm.Decision(
+        advice.predictions, known.astype(game.dtype), known, probabilities=advice.probabilities, weights=advice.weights
+    )
 
 
 def _for_all_rows(made: jm.Decision, rows: Rows, game: jm.Game, table: Table, mode: Mode) -> jm.Decision:
-    """Add the adviser's forecasts for the rows that were left out of a game."""
+    """Put a game's decisions in the table's order, with the adviser's for the rows that were left out."""
+    made = jax.tree.map(lambda values: values[np.argsort(rows)], made)
     if len(rows) == game.rounds:
         return made
     advised = start(_advised, game, table, mode).result()
     predictions = np.array(advised.prediction)
-    predictions[rows] = made.prediction
+    predictions[np.sort(rows)] = made.prediction
     return replace(advised, prediction=predictions)
 
 
@@ -153,7 +161,9 @@ def _with_overshoot(played: Played, game: jm.Game) -> Played:
 def _bounds(game: jm.Game, key: Any) -> tuple[Any, jm.Estimate, jm.Estimate]:
     """Bound the game's value on both sides, and the regrets of `Minimax` and of Hedge, which may be the smaller."""
     if not game.is_binary or game.delay:
-        return _general_bounds(rules.padded(game), key)
+        game, unit = in_own_unit(game)
+        power = 2 if isinstance(game.loss, jm.losses.Square) else 1
+        return jax.tree.map(lambda part: np.asarray(part) * unit**power, _general_bounds(rules.padded(game), key))
     exact = game.rounds <= np.log2(PLAYOUTS)
     value = _binary_value((game if exact else rules.padded(game)).experts, key, exact=bool(exact))
     return (value, value), value, value

@@ -63,3 +63,15 @@ def run(frame, tmp_path, monkeypatch, capsys):
         return Done(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def load(run):
+    """Three experts on 40 days, with a gap, and an outcome far above all their predictions."""
+    random = np.random.default_rng(0)
+    truth = 100 + 10 * random.normal(size=40)
+    experts = {name: truth + noise * random.normal(size=40) for name, noise in {"a": 6, "b": 2, "c": 9}.items()}
+    frame = pd.DataFrame({"date": pd.date_range("2026-01-01", periods=40).date, **experts, "outcome": truth}).round(2)
+    frame.loc[5, "a"], frame.loc[30, "outcome"] = None, 400
+    frame.to_csv("load.csv", index=False)
+    return frame

@@ -29,7 +29,8 @@ def test_the_text_leads_with_the_accuracy_and_then_gives_the_guarantee(run, fram
     done = run("forecast -", Path("full.csv").read_text().replace("good", "[red]good\x1b[0m"))
     for part in "4 experts, 80 rounds.", "in expectation", "AdaHedge", r"[red]good\x1b[0m":
         assert part in done.out
-    votes, ours = frame.iloc[:, 2:6], 1 - run("forecast full.csv --json").json["loss"] / 80
+    assert r"Experts: '[red]good\x1b[0m', '[red]fair', '=poor', 'coin'." in done.out
+    votes, ours = frame.iloc[:, 2:6], run("forecast full.csv --json").json["likeliest"]["ours"]
     vote = 1 - abs((np.sign(votes.mean(axis=1) - 0.5) + 1) / 2 - frame["outcome"]).mean()
     answer, guarantee = done.out.split("\n\n")[1:3]
     assert re.findall(r"[\d.]+%", answer) == [f"{x:.2%}" for x in (ours, (frame.good == frame.outcome).mean(), vote)]
@@ -55,7 +56,7 @@ def test_outputs_keep_the_ids_and_probabilities_get_a_brier_score(run, frame):
     assert done.json["brier"] == pytest.approx(((out["prediction"] - frame["outcome"]) ** 2).mean())
     assert done.json["brier_of_mean"] == pytest.approx(((mean - frame["outcome"]) ** 2).mean())
     assert Path("regret.png").read_bytes().startswith(b"\x89PNG")
-    assert "not a probability" in run("forecast soft.csv").out
+    assert "drawn by those probabilities" in run("forecast soft.csv").out
 
 
 def test_blank_outcomes_are_hidden_rounds_with_a_certified_regret(run, frame):
@@ -80,7 +81,7 @@ def test_best_guesses_use_later_labels_too_and_contradict_none(run, frame):
     for _ in range(2):  # its own output is replaced
         assert run("forecast part.csv --output out.csv").status == 0
     out = pd.read_csv("out.csv")
-    assert list(out) == ["id", "prediction", "queried", "query_probability", "outcome", "best_guess"]
+    assert list(out) == ["id", "prediction", "probability", "queried", "query_probability", "outcome", "best_guess"]
     assert out["best_guess"].tolist() == truth.tolist()
     assert abs(out["prediction"] - truth)[blank].sum() > 2
 

@@ -12,18 +12,6 @@ import jaxminimax as jm
 KEY = jax.random.key(0)
 
 
-@pytest.fixture
-def load(run):
-    """Three experts on 40 days, with a gap, and an outcome far above all their predictions."""
-    random = np.random.default_rng(0)
-    truth = 100 + 10 * random.normal(size=40)
-    experts = {name: truth + noise * random.normal(size=40) for name, noise in {"a": 6, "b": 2, "c": 9}.items()}
-    frame = pd.DataFrame({"date": pd.date_range("2026-01-01", periods=40).date, **experts, "outcome": truth}).round(2)
-    frame.loc[5, "a"], frame.loc[30, "outcome"] = None, 400
-    frame.to_csv("load.csv", index=False)
-    return frame
-
-
 def test_square_loss_is_scored_truly_and_the_bound_pays_for_outcomes_out_of_range(run, load):
     found = run("forecast load.csv --loss square --json --output out.csv --plot regret.svg").json
     ours, truth, mean = pd.read_csv("out.csv")["prediction"], load["outcome"], load[["a", "b", "c"]].mean(axis=1)

@@ -5,12 +5,12 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from jaxminimax import __version__
 from jaxminimax.cli.cache import kept_programs
 from jaxminimax.cli.forecast import forecast
 from jaxminimax.cli.label import label, plan
@@ -48,7 +48,7 @@ def _epilog(examples: Sequence[str]) -> str:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"jaxminimax {version('jaxminimax')}")
+        typer.echo(f"jaxminimax {__version__}")
         raise typer.Exit
 
 
@@ -93,6 +93,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
     for name in ("JAX_DEFAULT_PRNG_IMPL", "JAX_THREEFRY_PARTITIONABLE", "JAX_RANDOM_SEED_OFFSET"):
         os.environ.pop(name, None)  # a seed must choose the same rows for everyone
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")  # or lowering notes one for every operation
     with kept_programs():
         status = _run(sys.argv[1:] or ["--help"])
     if status == INTERRUPTED:

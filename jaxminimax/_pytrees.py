@@ -88,6 +88,8 @@ def _layout(value: Any) -> Any:
     if value is None or _is_leaf(value):
         return value is not None
     leaves, structure = jax.tree.flatten(value, is_leaf=_is_settings)
+    if not leaves and isinstance(value, Result):  # which is equal only to itself, so as a static it would recompile
+        return True
     flags = tuple(map(_is_leaf, leaves))
     # Ints beside arrays are traced with them. Functions and strings, as in a neural network's module, cannot be.
     if all(flag or isinstance(leaf, int | np.integer | np.bool_) for flag, leaf in zip(flags, leaves, strict=True)):

@@ -26,11 +26,12 @@ PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 def read(source: list[str] | None, reader: Reader, *labels: stamps.Stamped, live: bool = False) -> Answered:
-    """The table, or without a source the built-in example. `labels` add to the files that the flags name."""
+    """The table, or without a source a built-in example. `labels` add to the files that the flags name."""
     if not source:
+        hub, reader = reader.loss == "pinball", replace(reader, loss=None if reader.loss == "pinball" else reader.loss)
         if given := [name for name, value in vars(reader).items() if value != getattr(Reader, name)]:
             raise ValueError(f"--{given[0].replace('_', '-')} needs a table: give its path, or - for standard input.")
-        return answers.added(tables.example(), [], {})
+        return answers.added(tables.example(hub=hub), [], {})
     files, rest = stamps.sort_out(reader.outcomes, source)
     with terminal.progress("Reading the table"):
         return answers.read(source, [*files, *labels], asdict(reader) | {"outcomes": rest, "live": live}, strict=True)
@@ -104,28 +105,37 @@ def write_batch(frame: pd.DataFrame, output: str | None, known: Answered) -> Non
         typer.echo(data if hasattr(sys.stdout, "buffer") else data.decode("utf-8-sig"), nl=False)
 
 
-def draw(plot: str, table: Table, onto: Callable[[Any], object]) -> None:
-    """Save the picture that `onto` draws on a pair of axes."""
+def draw(plot: str, table: Table, onto: Callable[[Any], object], rows: int = 1) -> None:
+    """Save the picture that `onto` draws on a pair of axes, or on a column of so many."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7, 4), layout="constrained")
+    figure = Figure(figsize=(7, 2.5 + 1.5 * rows), layout="constrained")
     with terminal.progress("Drawing"), writer.replacing(writer.check_output(plot, table, PICTURES)) as file:
-        onto(figure.subplots())
+        onto(figure.subplots(rows))
         figure.savefig(file, format=Path(plot).suffix[1:].lower(), dpi=150)
 
 
-def save(played: "Played", known: Answered, output: str | None, plot: str | None, force: bool) -> None:
-    """Write the forecasts and draw the regret, where asked."""
+def save(
+    played: "Played", known: Answered, output: str | None, plot: str | None, force: bool, weights: str | None = None
+) -> None:
+    """Write the forecasts and the weights, and draw the forecasts or else the regret, where asked."""
     from jaxminimax.reports import fields
+    from jaxminimax.reports.played import precision_for
 
-    table = played.table
     if output is not None:
-        write(batches.beside_ids(table, slice(None), fields.columns(played)), output, known, force)
-    if plot is not None:
-        from jaxminimax.plot import game as regret
-        from jaxminimax.reports.played import precision_for
+        write(fields.output(played), output, known, force)
+    if weights is not None:
+        write(fields.weights(played), weights, known, force)
+    if plot is None:
+        return
+    from jaxminimax.plot import forecasts, rounds
 
-        with precision_for(table):
-            drawn = functools.partial(regret, *fields.record(played), bound=played.bound, cost=played.terms.cost)
-            draw(plot, table, lambda ax: drawn(ax=ax))
-        terminal.note(f"Drew the regret in {plot}.")
+    if not played.table.class_names and (played.dated is not None or played.radii is not None):
+        series = fields.series_to_draw(played)
+        draw(plot, played.table, functools.partial(forecasts.draw, series), len(series))
+        terminal.note(f"Drew the forecasts of {len(series)} series in {plot}.")
+        return
+    with precision_for(played.table):
+        regret = functools.partial(rounds.game, *fields.record(played), bound=played.bound, cost=played.terms.cost)
+        draw(plot, played.table, lambda ax: regret(ax=ax))
+    terminal.note(f"Drew the regret in {plot}.")

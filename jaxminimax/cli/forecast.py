@@ -1,6 +1,7 @@
 """`jaxminimax forecast`."""
 
-import math
+import os
+import re
 import shlex
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
@@ -26,8 +27,20 @@ Switches = Annotated[
     int | None,
     typer.Option(metavar="K", min=0, help="Compete with the best sequence of experts that changes at most K times."),
 ]
-KeepOrder = Annotated[bool, typer.Option("--keep-order", help="Play the rows as they stand, even if sorted by class.")]
+KeepOrder = Annotated[bool, typer.Option("--keep-order", help="Play the rows as they stand, and ignore any dates.")]
 KeepWild = Annotated[bool, typer.Option("--keep-wild", help="Keep a prediction that is wildly far from the others.")]
+Lag = Annotated[
+    str | None,
+    typer.Option(
+        metavar="14d",
+        help="How long after its date an outcome is known, in w, d or h. With no issue days, add the horizon.",
+    ),
+]
+Interval = Annotated[
+    float | None,
+    typer.Option(metavar="PERCENT", min=1, max=99.99, help="Put an interval, such as 80, around each point forecast."),
+]
+Weights = Annotated[str | None, typer.Option(metavar="FILE", help="Write each expert's weight on each row.")]
 
 
 @options.with_reader_flags
@@ -37,6 +50,8 @@ def forecast(
     advice: options.Advice = None,
     live: Live = False,
     delay: Delay = 0,
+    lag: Lag = None,
+    interval: Interval = None,
     switches: Switches = None,
     keep_order: KeepOrder = False,
     keep_wild: KeepWild = False,
@@ -45,38 +60,44 @@ def forecast(
     seed: options.Seed = None,
     as_json: options.Json = False,
     output: options.Output = None,
+    weights: Weights = None,
     plot: options.Plot = None,
     force: options.Force = False,
 ) -> None:
     """Forecast every round of a table, and report the score beside the best expert's, with a guarantee.
+
+    A table with dates is played in their order, and no forecast uses an outcome that was not yet known.
 
     With --live, add today's row with a blank outcome and run it again for today's forecast.
 
     With --cost or --budget it sees only the labels that it buys, and ranks the experts by them.
     """
     from jaxminimax.cli import files
-    from jaxminimax.reports import screening
     from jaxminimax.reports.mode import Mode
+    from jaxminimax.reports.preparing import prepare
     from jaxminimax.tables import stamps
 
     files.check_matplotlib(plot)
-    mode, asked_to_buy = Mode(advice, live, delay, switches), cost is not None or budget is not None
+    mode, asked_to_buy = (
+        Mode(advice, live, delay, switches, _as_lag(lag), interval),
+        cost is not None or budget is not None,
+    )
     known = files.read(source, replace(reader, unlabelled=True) if asked_to_buy and source else reader, live=live)
     table, origin = known.table, known.origin(cost, budget, seed) if mode.can_buy else None
     terms = stamps.choose_terms(cost, budget, seed, origin.stamp if origin else None)
-    mode = mode.for_table(table, terms)
+    prepared = prepare(table, terms, mode, keep_order=keep_order or bool(known.files), keep_wild=keep_wild)
     if table.outcome is None and not reader.outcomes and not reader.unlabelled:
         raise ValueError(
             f"{', '.join(source or [])} has no outcome column: name it with --outcome COLUMN, or {_how_to_buy(terms)}."
         )
     files.check(known, output, plot, force=force, every_row=True)
-    if not table.class_names and not keep_wild:
-        table = screening.without_wild_cells(table)
-    if screening.is_sorted_by_class(table):
-        blanks = any(map(math.isnan, table.outcomes))
-        mode = replace(mode, shuffled=mode.can_buy and not (keep_order or terms.buys or known.files or blanks))
-        table = replace(table, notes=(*table.notes, screening.sorted_note(mode.shuffled, terms.seed)))
-    note(*table.notes)
+    if weights is not None:
+        if terms.buys:
+            raise ValueError("--weights needs every outcome seen: leave it out, or leave out --cost and --budget.")
+        if output is not None and os.path.realpath(weights) == os.path.realpath(output):
+            raise ValueError(f"--output and --weights are both {weights}: choose another name for one.")
+        files.check(known, weights, force=force, every_row=True)
+    note(*prepared.table.notes)
     if origin and terms == origin.stamp.terms:
         command = "plan" if origin.file.is_plan else "label"
         note(f"{origin.file.name} was made by {command} with {terms.spelled()}, so those apply.")
@@ -84,13 +105,21 @@ def forecast(
     from jaxminimax.cli import report
     from jaxminimax.reports.playing import play_table
 
-    must = asked_to_buy or seed is not None
-    played = _play_buying(known._replace(table=table), terms, mode, origin, must) if terms.buys else None
+    played = None
+    if terms.buys:
+        known = known._replace(table=prepared.table)
+        played = _play_buying(known, terms, prepared.mode, origin, must=asked_to_buy or seed is not None)
     if played is None:
         with progress("Compiling and playing"):
-            played = play_table(table, stamps.Terms(seed=terms.seed), mode)
-    files.save(played, known, output, plot, force)
+            played = play_table(prepared, stamps.Terms(seed=terms.seed))
+    files.save(played, known, output, plot, force, weights)
     report.show(played, as_json)
+
+
+def _as_lag(lag: str | None) -> str | float | None:
+    if lag is not None and not re.fullmatch(r"\d+ ?[wdh]|\d*\.?\d+", lag, re.IGNORECASE):
+        raise typer.BadParameter(f"{lag!r} is no time: give one such as 14d, 2w or 6h.", param_hint="--lag")
+    return lag if lag is None or lag[-1].isalpha() else float(lag)
 
 
 def _play_buying(

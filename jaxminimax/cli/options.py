@@ -16,8 +16,8 @@ def _check_cost(cost: float | None) -> float | None:
 
 
 def _check_advice(advice: str | None) -> str | None:
-    if advice is not None and advice.lower() not in ("leader", "stack", "mixture"):
-        raise typer.BadParameter(f"{advice!r} is no adviser: give leader, stack or mixture.")
+    if advice is not None and advice.lower() not in ("leader", "stack", "mixture", "skill"):
+        raise typer.BadParameter(f"{advice!r} is no adviser: give skill, leader, stack or mixture.")
     return advice and advice.lower()
 
 
@@ -44,9 +44,9 @@ Seed = Annotated[
 Advice = Annotated[
     str | None,
     typer.Option(
-        metavar="leader|stack|mixture",
+        metavar="leader|stack|mixture|skill",
         callback=_check_advice,
-        help="What the forecaster follows while that pays: the leading expert, a learned vote, or a weighted mean.",
+        help="What to follow while it pays: the leader, a vote, a weighted mean, or one for panels.",
         show_default="the best for the loss",
     ),
 ]
@@ -55,7 +55,9 @@ Output = Annotated[
     str | None, typer.Option(metavar="FILE", help="Write the rows to a .csv, .tsv, .gz, .xlsx or .parquet file.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace --output even if it may hold somebody's answers.")]
-Plot = Annotated[str | None, typer.Option(metavar="FILE", help="Draw the regret, as .png, .svg or .pdf.")]
+Plot = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Draw the regret or a panel's forecasts, as .png, .svg or .pdf.")
+]
 
 
 def _reading(help: str, *names: str, **more: Any) -> Any:

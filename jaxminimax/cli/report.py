@@ -6,9 +6,18 @@ import numpy as np
 
 from jaxminimax.cli.terminal import figure, say, show_json, show_table, significant, with_error
 from jaxminimax.labelling.buyer import unspent
-from jaxminimax.reports.fields import Fields, fields, gives_probabilities, headline, uneven_coverage
+from jaxminimax.reports.fields import (
+    Fields,
+    fields,
+    gives_probabilities,
+    headline,
+    knowledge,
+    open_rows,
+    uneven_coverage,
+)
 from jaxminimax.reports.mode import units_of
-from jaxminimax.reports.played import Played, Score
+from jaxminimax.reports.played import Played
+from jaxminimax.reports.preparing import row_name
 from jaxminimax.tables import Table, kinds
 from jaxminimax.tables.answers import id_of
 from jaxminimax.tables.sheet import counted, listed
@@ -22,14 +31,19 @@ def show(played: Played, as_json: bool) -> None:
     if as_json:
         show_json(found)
         return
-    say(f"{counted(found['experts'], 'expert')}, {counted(found['rounds'], 'round')}.")
+    counts = [counted(found["experts"], "expert"), counted(found["rounds"], "round")]
+    counts += [counted(found["dates"], "date"), f"{found['series']:,} series"] if found["dates"] else []
+    counts += [counted(len(found["levels"]), "level")] if found["levels"] else []
+    say(f"{', '.join(counts)}.", knowledge(played) or "")
     say(f"Experts: {listed(played.table.names, 6)}.")
     for paragraph in filter(None, [_forecasts(played, found), _answer(played, found), _guarantee(played, found)]):
         print()
         say(*paragraph)
     remarks = [*_cautions(played, found), *_small_print(played, found)]
-    if found["baselines"]:
+    if found["baselines"] or (played.dated and found["score"]["rounds"]):
         _show_forecasters(played, found)
+        if played.dated:
+            _show_panel(played, found)
     elif remarks or found["standings"]:
         print()
     if found["standings"]:
@@ -52,23 +66,29 @@ def _plain_name(table: Table) -> str:
 
 def _forecasts(played: Played, found: Fields) -> list[str]:
     """Today's forecast, which is what a live run is for."""
-    table, waiting = played.table, found["forecasts"] or []
-    said = [f"Forecast for {table.ids.name} {row['id']}: {_forecast(table, row)}." for row in waiting]
-    if len(said) > SHOWN:
-        said = [f"{len(said):,} rounds await their outcomes: --output lists them all.", said[-1]]
-    if played.settled is not None and not played.settled.all():
+    table, waiting, said = played.table, found["forecasts"] or [], []
+    if len(waiting) > SHOWN:
+        said.append(f"{len(waiting):,} rounds await their outcomes: --output lists them all.")
+    for row, forecast in list(zip(open_rows(played), waiting, strict=False))[-1 if said else 0 :]:
+        said.append(f"Forecast for {row_name(table, row)}: {_forecast(table, forecast)}.")
+    if played.settled is not None and played.mode.live and not played.settled.all():
         first = int(played.settled.argmin())
-        late = id_of(table, first - played.mode.delay - 1)
+        late = "an earlier date" if played.dated else id_of(table, first - played.mode.delay - 1)
         said.append(
-            f"Forecasts from {table.ids.name} {id_of(table, first)} on are not final, as they will change if the "
-            f"blank outcome of {late} is filled in. If outcomes always come late, say by how many rows with --delay."
+            f"Forecasts from {row_name(table, first)} on are not final, as they will change if the blank outcome of "
+            f"{late} is filled in. If outcomes always come late, say by how "
+            + ("long with --lag." if played.dated else "many rows with --delay.")
         )
     return said
 
 
 def _forecast(table: Table, row: Fields) -> str:
+    if table.levels:
+        shown = dict.fromkeys(list(row["prediction"])[k] for k in (0, len(table.levels) // 2, -1))
+        return ", ".join(f"{_number(table, row['prediction'][level], 4)} at level {level}" for level in shown)
     if not table.class_names:
-        return _number(table, row["prediction"], 6)
+        ends = [_number(table, row[end], 6) for end in ("lower", "upper") if math.isfinite(row.get(end, math.nan))]
+        return _number(table, row["prediction"], 6) + (f", from {ends[0]} to {ends[1]}" if ends else "")
     said, chances = (
         each if isinstance(each, dict) else dict(zip(table.class_names, (1 - each, each), strict=True))
         for each in (row["prediction"], row.get("probability", row["prediction"]))
@@ -99,11 +119,20 @@ def _answer(played: Played, found: Fields) -> list[str]:
         f"Our {name} is {ours}{where}{'' if kinds.counts_mistakes(table) else ' (lower is better)'}.",
         f"{who}, and the plain {_plain_name(table)} of {among} has {plain}.",
     ]
+    if played.results.median is not None:
+        said.append(f"Their median has {_shown(played, found, score['median'])}.")
+    if table.levels:
+        said.append(f"Our weighted interval score (WIS) is {significant(found['wis'])}.")
+    if played.radii is not None:
+        held = "no outcome yet" if found["coverage"] is None else f"{found['coverage']:.1%} of the outcomes"
+        said.append(f"Our {found['interval']:g}% intervals have covered {held}.")
+    if stale := np.count_nonzero(~np.isnan(table.outcomes)) - known:
+        said.append(f"No score counts the {counted(int(stale), 'row')} issued after the outcome was known.")
     if played.sequence is not None:
         reached = _shown(played, found, units_of(table).of(played.sequence.rounded_loss, known))
         switches = f"{found['switches']:,} {'switch' if found['switches'] == 1 else 'switches'}"
         said.append(f"The best sequence of experts with at most {switches} has {reached}.")
-    if blank and not played.terms.buys and not played.mode.live:
+    if blank and not played.terms.buys and played.settled is None:
         said.append(f"{blank:,} of the outcomes are blank, and --output gives a best guess for each.")
     return said + _purchase(played, found)
 
@@ -125,9 +154,8 @@ def _show_forecasters(played: Played, found: Fields) -> None:
     results, units, cost = played.results, units_of(played.table), found["cost"]
     everyone = {f"Ours ({found['forecaster'].lower()}, {found['advice']} advice)": results.ours}
     if cost is None:
-        best = results.experts.argmin()
-        everyone["Best expert"] = Score(results.experts[best], 0, 0, 0, results.rounded_experts[best])
-        everyone[f"Plain {_plain_name(played.table)}"] = results.plain
+        everyone |= {"Best expert": results.best, f"Plain {_plain_name(played.table)}": results.plain}
+        everyone |= {"Plain median": results.median} if results.median else {}
     rows = []
     for name, score in (everyone | results.baselines).items():
         regret = score.regret if played.sequence is None else score.loss - played.sequence.loss
@@ -137,6 +165,32 @@ def _show_forecasters(played: Played, found: Fields) -> None:
         rows.append([name, _shown(played, found, units.of(score.rounded_loss, found["score"]["rounds"])), *totals])
     header = [_capital(units.total), "Regret"] if cost is None else ["Regret", "Labels", "Regret + cost"]
     show_table(["Forecaster", _capital(units.score), *header], rows)
+
+
+def _show_panel(played: Played, found: Fields) -> None:
+    """Show the scores by horizon and for the worst series, and the experts' latest weights."""
+    name, who = found["score"]["name"], ("ours", "median", "plain", "best_expert")
+    in_days = (
+        played.panel and played.panel.dates.dtype.kind == "M" and "horizon" not in map(str.lower, played.table.keys)
+    )
+    for kind, most, title in (
+        ("horizon", 2 * SHOWN, f"The {name} by horizon{', in days' if in_days else ''}:"),
+        ("series", SHOWN // 2, f"The {name} in the series where we do worst beside the plain median:"),
+    ):
+        if len(groups := found[f"by_{kind}"] or []) > 1:
+            groups = groups[:: -(-len(groups) // most)] if kind == "horizon" else groups[:most]
+            rows = [
+                [row[kind] if kind == "series" else f"{row[kind]:g}", f"{row['rounds']:,}"]
+                + [significant(row[each]) for each in who]
+                for row in groups
+            ]
+            say(title)
+            show_table([_capital(kind), "Rounds", "Ours", "Median", "Mean", "Best expert"], rows)
+    scores, weights = headline(played)["experts"], sorted(found["weights"].items(), key=lambda item: -item[1])
+    more = f" The file of --weights has all {len(weights):,}." if len(weights) > 2 * SHOWN else ""
+    say(f"The experts' weights on the latest day, averaged over its rows.{more}")
+    rows = [[each, f"{weight:z.1%}", _shown(played, found, scores[each])] for each, weight in weights[: 2 * SHOWN]]
+    show_table(["Expert", "Weight", _capital(name)], rows)
 
 
 def _capital(words: str) -> str:
@@ -214,7 +268,7 @@ def _guarantee(played: Played, found: Fields) -> list[str]:
     mistakes = kinds.counts_mistakes(table)
     meaning = f"our {units_of(table).total} less {rival}'s"
     worst = f"at most {figure(found['certified_regret'])}"
-    if played.mode.live and not found["labels"]:
+    if played.settled is not None and not found["labels"]:
         return []
     if found["bound"] is None:
         return [f"Guarantee: whatever the blank outcomes are, our regret ({meaning}) is {worst}, the certified regret."]
@@ -227,6 +281,8 @@ def _guarantee(played: Played, found: Fields) -> list[str]:
         outcomes += f" from {_number(table, played.span[0], 4)} to {_number(table, played.span[1], 4)}"
     if played.mode.live:
         outcomes = "the rounds so far" if table.loss == "square" else "any outcomes of the rounds so far"
+    if played.dated:
+        outcomes, bound = "the rounds so far", figure(found["bound"])
     said.append(f"Guarantee: on {outcomes}, our regret ({meaning}){costs} is at most {bound}{here}.")
     if found["outside_range"] and played.span:
         low, high = (_number(table, end, 4) for end in played.span)
@@ -243,7 +299,7 @@ def _guarantee(played: Played, found: Fields) -> list[str]:
         said.append(
             f"The regret here is unknown. Whatever the unseen outcomes are, it is {worst}, the certified regret."
         )
-    elif not played.hidden and not played.mode.live and found["labels"] < found["rounds"]:
+    elif not played.hidden and played.settled is None and found["labels"] < found["rounds"]:
         said.append("It covers the rounds with an outcome. The others have the adviser's forecast, with no guard.")
     return said
 
@@ -255,6 +311,11 @@ def _small_print(played: Played, found: Fields) -> list[str]:
         worst = max(units.of(found["loss"] - found["regret"] + found["bound"], rounds), 0)
         name = "expected accuracy" if kinds.counts_mistakes(played.table) else units.score
         said.append(f"With a regret as large as the bound, our {name} would be {_shown(played, found, worst)}.")
+        if found["bound"] > max(found["best_loss"], found["plain_loss"] - found["best_loss"]) > 0:
+            one = ", and promises nothing for one series" if (found["series"] or 0) > 1 else ""
+            said.append(
+                f"So here the guarantee is too loose to matter: it only insures the total against disaster{one}."
+            )
     if found["game_value_lower"] is not None:
         known = found["game_value"] is not None
         lower, upper = _estimate(found, "game_value_lower"), _estimate(found, "game_value_upper")

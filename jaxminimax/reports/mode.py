@@ -16,19 +16,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Mode:
-    """The flags `--advice`, `--live`, `--delay` and `--switches`, and whether rows are played in a random order."""
+    """The flags of `forecast` that choose the game, and whether the rows are played in a random order."""
 
     advice: str | None = None
     live: bool = False
     delay: int = 0
     switches: int | None = None
+    lag: str | float | None = None
+    interval: float | None = None
     shuffled: bool = False
 
     @property
     def can_buy(self) -> bool:
         return not self.live and not self.delay and self.switches is None
 
-    def for_table(self, table: Table, terms: Terms) -> "Mode":
+    def for_table(self, table: Table, terms: Terms, dates_repeat: bool = False) -> "Mode":
         """With the default adviser filled in. It raises for flags that do not suit the table or each other."""
         if terms.buys:
             kinds.check_counts_mistakes(table, "--cost" if terms.cost is not None else "--budget")
@@ -41,10 +43,16 @@ class Mode:
             raise ValueError(
                 f"--advice stack needs classes, and --loss {table.loss} has numbers: use --advice mixture."
             )
+        if self.advice == "skill" and table.class_names:
+            raise ValueError("--advice skill needs real outcomes, and the table has classes: use --advice stack.")
+        if self.interval is not None and (table.class_names or table.levels):
+            kind = "quantiles, which give intervals themselves" if table.levels else "classes"
+            raise ValueError(f"--interval is for point forecasts of numbers, and the table has {kind}: leave it out.")
         if self.switches is not None:
             self._check_switches(table)
         votes = bool(table.class_names) and not self.live and self.switches is None
-        return replace(self, advice=self.advice or ("stack" if votes else "mixture"))
+        many = not table.class_names and (dates_repeat or table.levels is not None)
+        return replace(self, advice=self.advice or ("stack" if votes else "skill" if many else "mixture"))
 
     def _check_switches(self, table: Table) -> None:
         mend = "leave it out, as --advice mixture also follows a change of leader"
@@ -86,4 +94,6 @@ _UNITS = {
 
 
 def units_of(table: Table) -> Units:
-    return _UNITS[table.loss or "zero-one"]
+    """Look up the table's units. A set of quantiles is scored by the mean over its levels."""
+    units, levels = _UNITS[table.loss or "zero-one"], len(table.levels or ())
+    return units._replace(of_mean=lambda mean: mean / levels) if levels else units

@@ -17,7 +17,8 @@ from jaxminimax.game import regret, rules
 from jaxminimax.kernels import executables
 from jaxminimax.kernels.executables import start
 from jaxminimax.reports.mode import Mode
-from jaxminimax.tables import Table
+from jaxminimax.tables import Table, kinds
+from jaxminimax.tables.panels import Panel
 from jaxminimax.tables.stamps import Terms
 
 Rows = Int[np.ndarray, " rows"]
@@ -32,6 +33,7 @@ class Score(NamedTuple):
         certified_regret: its worst case over the outcomes that were not queried.
         labels: how many were queried.
         rounded_loss: under a 0-1 loss, the mistakes of its likeliest answer, with a tie shared. Otherwise `loss`.
+        by_row: the terms of `loss`.
     """
 
     loss: float
@@ -39,15 +41,18 @@ class Score(NamedTuple):
     certified_regret: float
     labels: int
     rounded_loss: float
+    by_row: Float[np.ndarray, " rows"]
 
 
 class Results(NamedTuple):
-    """Our decisions in NumPy arrays, the `rows` that regret is over in the order played, and everyone's totals."""
+    """Our decisions in NumPy arrays, the `rows` that regret is over, and everyone's totals."""
 
     decisions: jm.Decision
     rows: Rows
     ours: Score
     plain: Score
+    median: Score | None
+    best: Score
     experts: Float[np.ndarray, " experts"]
     rounded_experts: Float[np.ndarray, " experts"]
     baselines: dict[str, Score]
@@ -69,8 +74,12 @@ class Played:
         unanswered: the queries without an answer.
         unanswered_price: the sum that those add to the bound.
         finished: whether a person skipped all of those.
-        settled: in a live game, which forecasts are final.
+        settled: in a live or dated game, which forecasts are final.
         sequence: with switches, the score of the best sequence of experts, which regret is then measured against.
+        dated: the game, if it was played by issue days.
+        panel: the dates that gave the rows their order.
+        order: the file's row for each of the table's, if they may differ.
+        radii: how far each forecast's interval reaches on either side, or NaN.
     """
 
     table: Table
@@ -91,6 +100,10 @@ class Played:
     finished: bool = True
     settled: Bool[np.ndarray, " rounds"] | None = None
     sequence: Score | None = None
+    dated: jm.Game | None = None
+    panel: Panel | None = None
+    order: Rows | None = None
+    radii: Float[np.ndarray, " rounds"] | None = None
 
 
 class Comparison:
@@ -100,14 +113,14 @@ class Comparison:
     """
 
     def __init__(self, table: Table, game: jm.Game, rows: Rows, rivals: Mapping[str, Any], key: Any) -> None:
-        self._rows, game, outcomes = rows, part_of(game, rows), table.outcomes[rows]
+        self._table, self._rows = table, rows
         self._rivals = {
-            name: start(decide, rival, game, outcomes, key, cheap=True)
+            name: start(decide, rival, game, table.outcomes, key, cheap=True)
             for name, rival in ({} if np.isnan(table.outcomes).any() else rivals).items()
         }
         with jax.enable_x64(True):
             self._game = rules.padded(part_of(game_of(table), rows))
-            self._outcomes = rules.lengthened(outcomes, self._game.rounds)
+            self._outcomes = rules.lengthened(table.outcomes[rows], self._game.rounds)
             self._experts = start(_experts, self._game, self._outcomes, cheap=True)
         self._plain = start(lambda: self.score(self._experts.result()[1][: len(rows)]), cheap=True)
 
@@ -116,23 +129,38 @@ class Comparison:
         queried = np.ones(len(predictions), bool) if queried is None else queried
         with jax.enable_x64(True):
             padded = (rules.lengthened(each, self._game.rounds) for each in (predictions.astype(float), queried))
-            (loss, rounded), regrets = jax.device_get(_totals(self._game, self._outcomes, *padded))
+            by_row, regrets = jax.device_get(_totals(self._game, self._outcomes, *padded))
+        loss, rounded = np.sum(by_row, axis=1)
         # To follow an expert in float32 is to differ from it by rounding, which is no regret.
         rounding = np.finfo(predictions.dtype).eps * (loss + len(queried) * bool(self._game.loss.outcome_count))
         true, certified = np.where(abs(regrets) < rounding, 0, regrets).tolist()
-        return Score(float(loss), true, certified, int(queried.sum()), float(rounded))
+        return Score(float(loss), true, certified, int(queried.sum()), float(rounded), by_row[0][: len(queried)])
 
     def beside(self, ours: jm.Decision) -> Results:
         """Score our decisions, of which there is one for each of the table's rows."""
-        plain, experts = self._plain.result(), self._experts.result()[0]
-        own = start(self.score, ours.prediction[self._rows], ours.queried[self._rows], cheap=True)
+        plain, ((experts, rounded), means), rows = self._plain.result(), self._experts.result(), self._rows
+        made = {name: rival.result() for name, rival in self._rivals.items()}
         rivals = {
-            name: start(self.score, rival.result().prediction, rival.result().queried, cheap=True)
-            for name, rival in self._rivals.items()
+            name: start(self.score, own.prediction[rows], own.queried[rows], cheap=True) for name, own in made.items()
         }
-        if not (np.isfinite(ours.prediction).all() and np.isfinite(own.result().loss)):
+        own = start(self.score, ours.prediction[rows], ours.queried[rows], cheap=True).result()
+        if not (np.isfinite(ours.prediction).all() and np.isfinite(own.loss)):
             raise ValueError("the losses are too large to sum: give the table in larger units.")
-        return Results(ours, self._rows, own.result(), plain, *experts, {k: v.result() for k, v in rivals.items()})
+        leader, median = experts.argmin(), None
+        best = Score(experts[leader], 0, 0, len(rows), rounded[leader], np.zeros(0))
+        if not self._table.class_names:
+            table = self._table.experts[:, rows]
+            reals = np.nanmedian(table, axis=0), np.where(np.isnan(table[leader]), means[: len(rows)], table[leader])
+            median, best = (start(self.score, each, cheap=True).result() for each in reals)
+        baselines = {name: rival.result() for name, rival in rivals.items()}
+        return Results(ours, rows, own, plain, median, best, experts, rounded, baselines)
+
+
+def rivals_for(table: Table) -> dict[str, jm.Forecaster]:
+    """List the forecasters to show beside ours."""
+    adaptive = jm.baselines.AdaHedge() if kinds.counts_mistakes(table) else jm.baselines.MLpol()
+    leader = jm.baselines.FollowTheLeader()
+    return {"Hedge": jm.baselines.Hedge(), type(adaptive).__name__: adaptive, "Follow the leader": leader}
 
 
 def _rounded(game: jm.Game, prediction: Array) -> Array:
@@ -158,11 +186,11 @@ def _experts(game: jm.Game, outcomes: Array) -> tuple[Any, Any]:
 
 @executables.jit
 def _totals(game: jm.Game, outcomes: Array, predictions: Array, queried: Array) -> tuple[list[Array], Array]:
-    """Sum a forecaster's loss on the known rounds, as it is and rounded, beside its regret and certified regret."""
+    """Give a forecaster's loss on each known round, as it is and rounded, with its regret and certified regret."""
     known = ~jnp.isnan(outcomes) & rules.is_real(game, jnp.arange(game.rounds, dtype=jnp.int32))
     finite = jnp.nan_to_num(outcomes)
     both = predictions, jax.vmap(_rounded, (None, 0))(game, predictions)
-    losses = [jnp.where(known, jax.vmap(game.loss)(each, finite), 0).sum() for each in both]
+    losses = [jnp.where(known, jax.vmap(game.loss)(each, finite), 0) for each in both]
     return losses, regret.regrets(game, predictions, finite, queried)
 
 
@@ -178,8 +206,8 @@ def in_own_unit(game: jm.Game) -> tuple[jm.Game, float]:
         return game, 1.0
     table = np.asarray(game.experts)
     unit = float(np.mean(np.fmax.reduce(table) - np.fmin.reduce(table))) or 1.0
-    loss = jm.losses.Square() if isinstance(game.loss, jm.losses.Square) else game.loss
-    return jm.Game(table / unit, loss, game.delay), unit
+    loss = jm.losses.Square().for_table(table / unit) if isinstance(game.loss, jm.losses.Square) else game.loss
+    return game._replace(experts=jax.device_put(table / unit), loss=loss), unit
 
 
 def decide(forecaster: jm.Forecaster, game: jm.Game, outcomes: np.ndarray, key: Any, full: bool = False) -> jm.Decision:

@@ -13,10 +13,23 @@ from jaxminimax.forecasters.stream import streamed
 from jaxminimax.game import rules
 from jaxminimax.game.regret import overshoot
 from jaxminimax.kernels import executables
+from jaxminimax.kernels.coins import seeded
 from jaxminimax.kernels.executables import start
 from jaxminimax.labelling.buyer import Buyer, guarded_bound
 from jaxminimax.reports.mode import Mode
-from jaxminimax.reports.played import Comparison, Played, Rows, decide, game_of, in_own_unit, part_of, precision_for
+from jaxminimax.reports.panels import interval_radii, play_dated
+from jaxminimax.reports.played import (
+    Comparison,
+    Played,
+    Rows,
+    decide,
+    game_of,
+    in_own_unit,
+    part_of,
+    precision_for,
+    rivals_for,
+)
+from jaxminimax.reports.preparing import Prepared
 from jaxminimax.tables import Table, kinds
 from jaxminimax.tables.answers import Answered
 from jaxminimax.tables.stamps import Terms
@@ -26,30 +39,36 @@ PLAYOUTS = 65_536
 _ours = functools.partial(decide, full=True)
 
 
-def play_table(table: Table, terms: Terms, mode: Mode) -> Played:
+def play_table(prepared: Prepared, terms: Terms) -> Played:
     """Play a table with every outcome that it has."""
+    table, mode, order, panel = prepared
     known = np.flatnonzero(~np.isnan(table.outcomes))
+    # With one row a date and nothing more said of time, to sort the rows is enough.
+    by_day = panel is not None and (
+        panel.issued is not None or mode.lag is not None or len(np.unique(panel.dates)) < len(order)
+    )
     with precision_for(table):
-        if mode.live:
-            return _play_live(table, terms, mode, known)
-        if mode.switches is not None:
-            return _play_tracking(table, terms, mode, known)
-        if not len(known) or (len(known) < len(table.ids) and kinds.counts_mistakes(table) and not mode.delay):
-            return _play_hidden(table, terms, mode)
-        rows = np.random.RandomState(terms.seed).permutation(known) if mode.shuffled else known
-        return _play_whole(table, terms, mode, rows)
+        if by_day or table.levels or mode.advice == "skill":
+            played = play_dated(table, terms, mode, panel)
+        elif mode.live:
+            played = _play_live(table, terms, mode, known)
+        elif mode.switches is not None:
+            played = _play_tracking(table, terms, mode, known)
+        elif not len(known) or (len(known) < len(order) and kinds.counts_mistakes(table) and not mode.delay):
+            played = _play_hidden(table, terms, mode)
+        else:
+            played = _play_whole(table, terms, mode, known)
+        radii = None if mode.interval is None else interval_radii(played, mode.interval)
+    return replace(played, panel=panel, order=order, radii=radii)
 
 
 def _play_whole(table: Table, terms: Terms, mode: Mode, rows: Rows) -> Played:
     """Play these rows, knowing all their predictions in advance. The others get the advice alone."""
-    game, key = game_of(table, mode.delay), jax.random.key(terms.seed)
+    game, key = game_of(table, mode.delay), seeded(terms.seed)
     own, forecaster = part_of(game, rows), jm.Guarded(jm.Minimax(), advice=mode.adviser)
     bounds, ours = start(_bounds, own, key), start(_ours, forecaster, own, table.outcomes[rows], key)
-    adaptive = (
-        {"AdaHedge": jm.baselines.AdaHedge()} if kinds.counts_mistakes(table) else {"MLpol": jm.baselines.MLpol()}
-    )
-    rivals = {"Hedge": jm.baselines.Hedge(), **adaptive, "Follow the leader": jm.baselines.FollowTheLeader()}
-    results = Comparison(table, game, rows, rivals, key).beside(_for_all_rows(ours.result(), rows, game, table, mode))
+    comparison = Comparison(table, game, rows, rivals_for(table), key)
+    results = comparison.beside(_for_all_rows(ours.result(), rows, game, table, mode))
     value, minimax, hedge = bounds.result()
     smaller = float(hedge.mean) if hedge.mean < 0.999 * minimax.mean else None
     played = Played(table, terms, mode, "Guarded minimax", results, value, guarded_bound(minimax), hedge_bound=smaller)
@@ -58,7 +77,7 @@ def _play_whole(table: Table, terms: Terms, mode: Mode, rows: Rows) -> Played:
 
 def _play_hidden(table: Table, terms: Terms, mode: Mode) -> Played:
     """Play with blank rounds that are part of the game: by `Masked` if it covers the loss, or else by the adviser."""
-    game, key, known = game_of(table, mode.delay), jax.random.key(terms.seed), ~np.isnan(table.outcomes)
+    game, key, known = game_of(table, mode.delay), seeded(terms.seed), ~np.isnan(table.outcomes)
     bounds, name, bound = start(_bounds, game, key), "Adviser alone", None
     if kinds.counts_mistakes(table) and not mode.delay:
         long = rules.padded(game)
@@ -89,7 +108,7 @@ def _play_live(table: Table, terms: Terms, mode: Mode, rows: Rows) -> Played:
 def _play_tracking(table: Table, terms: Terms, mode: Mode, rows: Rows) -> Played:
     """Play against the best sequence of experts with few switches. The leader is then the best such sequence so far."""
     assert mode.switches is not None
-    game, key, outcomes = game_of(table), jax.random.key(terms.seed), table.outcomes[rows]
+    game, key, outcomes = game_of(table), seeded(terms.seed), table.outcomes[rows]
     jm.classes.Switching(table.experts[:, rows], mode.switches)  # which refuses too many
     # The class is padded here, since `play` leaves a class as it is.
     experts = rules.padded(part_of(game, rows)).experts
@@ -110,7 +129,7 @@ def _play_tracking(table: Table, terms: Terms, mode: Mode, rows: Rows) -> Played
 def finish_buying(known: Answered, buyer: Buyer, mode: Mode, show: Callable[[str], None] = lambda _: None) -> Played:
     """Play a game with bought labels to its end, past any query that has no answer."""
     table, terms = known.table, buyer.terms
-    game, key = game_of(table), jax.random.key(terms.seed)
+    game, key = game_of(table), seeded(terms.seed)
     rivals: dict[str, jm.Forecaster] = {}
     if terms.cost is not None and terms.budget is None:  # none of them can keep to a budget
         rivals = {
@@ -135,13 +154,12 @@ def _advised(game: jm.Game, table: Table, mode: Mode) -> jm.Decision:
 
 
 def _for_all_rows(made: jm.Decision, rows: Rows, game: jm.Game, table: Table, mode: Mode) -> jm.Decision:
-    """Put a game's decisions in the table's order, with the adviser's for the rows that were left out."""
-    made = jax.tree.map(lambda values: values[np.argsort(rows)], made)
+    """Add the adviser's forecasts for the rows that were left out of a game."""
     if len(rows) == game.rounds:
         return made
     advised = start(_advised, game, table, mode).result()
     predictions = np.array(advised.prediction)
-    predictions[np.sort(rows)] = made.prediction
+    predictions[rows] = made.prediction
     return replace(advised, prediction=predictions)
 
 

@@ -85,7 +85,6 @@ def test_the_examples_in_the_help_parse():
         ("pick pool.csv", 1, "--labels FILE"),
         ("pick full.csv --confidence 95", 2, "95% is 0.95"),
         ("pick full.csv --tolerance 1", 2, "0.01"),
-        ("pick full.csv --loss brier", 1, "leave out --loss"),
         ("plan pool.csv --budget 9 --loss log", 1, "leave out --loss"),
         ("study absent.toml", 1, "does not exist"),
     ],

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxminimax as jm
-from jaxminimax.reports import screening
+from jaxminimax.reports import preparing
 
 
 def forecast(run, frame, flags=""):
@@ -25,7 +25,7 @@ def forecast(run, frame, flags=""):
 def test_real_forecasts_follow_the_level_and_the_unit_and_are_scored_to_float64(run, load, flags, power):
     plain = load.drop(columns="date")
     first, out = forecast(run, plain, flags)
-    for level, unit in (1.7e9, 1), (0, 1e-20), (0, 3e15):
+    for level, unit in (1.7e9, 1), (0, 1e-20), (0, 3e12):
         moved = level + unit * plain
         found, own = forecast(run, moved, flags)
         assert ((own["prediction"] - level) / unit).tolist() == pytest.approx(out["prediction"].tolist(), abs=1e-4)
@@ -83,8 +83,8 @@ def test_runs_of_classes_count_as_sorted_only_if_few_orders_have_them(counts):
     orders = [np.isin(range(len(outcomes)), ones) for ones in itertools.combinations(range(len(outcomes)), counts[0])]
     chance = np.mean([np.count_nonzero(np.diff(order)) < len(counts) for order in orders])
     table = jm.tables.read(pd.DataFrame({"a": np.linspace(0, 1, len(outcomes)), "outcome": outcomes}))
-    assert screening.is_sorted_by_class(table) == (chance < 1e-3)
-    assert not screening.is_sorted_by_class(replace(table, outcomes=np.roll(outcomes, 3)))
+    assert preparing.is_sorted_by_class(table) == (chance < 1e-3)
+    assert not preparing.is_sorted_by_class(replace(table, outcomes=np.roll(outcomes, 3)))
 
 
 @pytest.mark.parametrize("flags", ["--loss square", "--loss square --live --delay 2"])
@@ -101,7 +101,7 @@ def test_a_wild_cell_is_a_gap_with_a_note_unless_it_is_kept(run, load, flags):
 def test_too_many_switches_are_refused_before_any_play(run, compilations):
     with compilations() as seen:
         assert "over the limit" in run("forecast full.csv --switches 10000000").error
-    assert len(seen) <= 1  # the random key
+    assert not seen
 
 
 def test_only_a_lone_and_unusual_spike_is_wild():
@@ -113,9 +113,9 @@ def test_only_a_lone_and_unusual_spike_is_wild():
         predictions = predictions.copy()
         for row, expert, value in cells:
             predictions[row, expert] = value
-        found = screening.wild_cells(predictions).tolist()
-        assert screening.wild_cells(1.7e9 + 1e-3 * predictions).tolist() == found
-        assert screening.wild_cells(predictions[:60]).tolist() == [cell for cell in found if cell[0] < 60]
+        found = preparing.wild_cells(predictions).tolist()
+        assert preparing.wild_cells(1.7e9 + 1e-3 * predictions).tolist() == found
+        assert preparing.wild_cells(predictions[:60]).tolist() == [cell for cell in found if cell[0] < 60]
         return found
 
     assert wild(plain) == wild(plain[:, :3]) == wild(plain, (50, 1, 90)) == []

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import NONNEGATIVE, Range, Result, Settings, ranged, settings
+from jaxminimax.advisers.leader import split
 from jaxminimax.classes.norm_balls import Ball
 from jaxminimax.classes.oracle import Draws, Rounds
 from jaxminimax.engine.protocol import (
@@ -29,6 +30,7 @@ from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
 from jaxminimax.kernels import PerRound, coins, sweeps, tracing
 from jaxminimax.kernels.blocks import entry
+from jaxminimax.kernels.devices import by_platform
 from jaxminimax.kernels.reductions import certain, clip_rounding, median, median_and_penalty, safe_sqrt
 from jaxminimax.values import quantities
 from jaxminimax.values.playouts import (
@@ -171,7 +173,10 @@ class Lookahead(Learner):
     def observe(self, state: LookaheadState, row: Row, feedback: Feedback) -> LookaheadState:
         queried = feedback.decision.queried
         losses = charges(row.predictions, feedback.outcome, queried, feedback.decision.prediction)
-        return replace(state, position=advance(state.position, jnp.where(queried, feedback.weight, 1) * losses))
+        moved = functools.partial(advance, state.position, jnp.where(queried, feedback.weight, 1) * losses)
+        # Finding the leader would cost a GPU two more launches a round, and the forecaster's own loss stays near it.
+        own = feedback.weight * jnp.abs(feedback.decision.prediction - feedback.as_float)
+        return replace(state, position=by_platform(cpu=moved, accelerator=lambda: moved(lead=split(own)[0])))
 
     def sweep(
         self, state: LookaheadState, rows: Row, outcomes: PerRound, weights: Weights = None

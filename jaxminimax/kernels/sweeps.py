@@ -38,7 +38,11 @@ def best_with(
     totals: Totals, offsets: Float[Array, "cases experts"], temperature: Scalar | None = None
 ) -> Float[Array, "cases playouts"]:
     """The best expert's total on each playout, for each row of offsets."""
-    return best_expert(lambda rows: totals[None, rows] + offsets[:, rows, None], len(totals), temperature)
+    return by_platform(
+        cpu=lambda: best_expert(lambda rows: totals[None, rows] + offsets[:, rows, None], len(totals), temperature),
+        # Apart, these fuse with whatever makes the totals. Stacked, they make a GPU store and transpose the totals.
+        accelerator=lambda: jnp.stack([maximum(totals + offset[:, None], 0, temperature) for offset in offsets]),
+    )
 
 
 def _two_maxima(

@@ -45,9 +45,12 @@ def opening(count: int, dtype: Any) -> Position:
     return Position(np.int32(0), np.zeros((), dtype), zeros, zeros)  # type: ignore[arg-type]
 
 
-def advance(before: Position, losses: PerExpert, rounds: int = 1) -> Position:
-    """The position after `rounds` more rounds, on which the experts were charged `losses` in all."""
-    lead = lax.stop_gradient((before.behind + losses).min())
+def advance(before: Position, losses: PerExpert, rounds: int = 1, lead: Array | None = None) -> Position:
+    """The position after `rounds` more rounds, on which the experts were charged `losses` in all.
+
+    `lead` is the part that goes to the leader's loss. Any guess will do where only differences between experts matter.
+    """
+    lead = lax.stop_gradient((before.behind + losses).min() if lead is None else lead)
     behind, residue = add_exactly(before.behind, before._residue, losses - lead)
     return Position(before.round + rounds, before.leader_loss + lead, behind, residue)
 

@@ -1,7 +1,8 @@
 """Time the main jobs on a GPU and run the numerical tests there, within eight minutes.
 
-    python benchmarks/card.py [--minutes 8] [--allow-cpu]
+    python benchmarks/card.py [--minutes 8] [--small]
 
+The default forecasts come first, and each row is printed as soon as it is known.
 It runs from a checkout that is not installed, and reads no tables. It needs jax with its CUDA plugin, jaxtyping,
 lazy-loader, optax, scipy, pandas, chex and pytest. With pytest-xdist the tests compile side by side.
 """
@@ -16,8 +17,8 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-TESTS = ["tests/kernels", "tests/game/test_playouts.py", "tests/game/test_profile.py", "tests/game/test_quantities.py"]
-TESTS += [f"tests/forecasters/test_{name}.py" for name in ("minimax", "guarded", "label_efficient")]
+# Compiling for a GPU is slow, so these are only the tests of what an accelerator does differently.
+TESTS = ["tests/forecasters/test_routes.py", "tests/kernels/test_recurrences.py", "tests/kernels/test_sweeps.py"]
 # Several processes share the card, so none may take most of its memory at the start.
 VARIABLES = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 VARIABLES.setdefault("XLA_FLAGS", "")
@@ -40,17 +41,19 @@ def verdict(arguments: list[str], seconds: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--minutes", type=float, default=8, help="the time limit")
-    parser.add_argument("--allow-cpu", action="store_true", help="go on if JAX finds no accelerator")
+    parser.add_argument("--small", action="store_true", help="try the script out on a tiny table, on any device")
     options = parser.parse_args()
     end = time.monotonic() + 60 * options.minutes - 5
     has_card = "import jax, sys; sys.exit(jax.default_backend() == 'cpu')"
-    if not options.allow_cpu and subprocess.run([sys.executable, "-c", has_card], env=VARIABLES).returncode:
-        raise SystemExit('JAX finds no accelerator: pip install "jax[cuda13]", or pass --allow-cpu.')
+    if not options.small and subprocess.run([sys.executable, "-c", has_card], env=VARIABLES).returncode:
+        raise SystemExit('JAX finds no accelerator: pip install "jax[cuda13]", or pass --small.')
     workers = ["-n", str(min(os.cpu_count() or 1, 12))] if importlib.util.find_spec("xdist") else []
-    verdicts = {"benchmarks": verdict(["benchmarks/device.py"], (end - time.monotonic()) / 2)}
-    verdicts["tests"] = verdict(
-        ["-m", "pytest", "-q", "-p", "no:cacheprovider", *workers, *TESTS], end - time.monotonic()
-    )
+    tests = [*TESTS[:2], "-m", "not long"] if options.small else [*workers, *TESTS]
+    steps = {
+        "benchmarks": ["benchmarks/device.py", *["--small"] * options.small],
+        "tests": ["-m", "pytest", "-q", "-p", "no:cacheprovider", *tests],
+    }
+    verdicts = {step: verdict(arguments, end - time.monotonic()) for step, arguments in steps.items()}
     print(*(f"{step}: {outcome}" for step, outcome in verdicts.items()), sep="\n")
     sys.exit(not all(outcome.startswith("passed") for outcome in verdicts.values()))
 

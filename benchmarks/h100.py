@@ -2,27 +2,31 @@
 
     pip install --no-deps --target WHEELS jax-cuda13-plugin==X jax-cuda13-pjrt==X \\
         nvidia-cuda-nvcc nvidia-nvvm nvidia-cuda-runtime           # X is your version of jax
-    python benchmarks/h100.py WHEELS [--only WORD ...]
+    python benchmarks/h100.py WHEELS [--only WORD ...] [--everything]
 
 The model charges 3 µs for a kernel launch and 3 TB/s for what kernels read and write. It leaves out arithmetic and
-caches, so it is no measurement. A branch counts as its dearer side, and a loop whose length depends on the data as a
-step for every sixth round, which is about how many labels the adaptive buyer takes here.
+caches, so it is no measurement. A branch counts as its dearer side, and a loop whose length depends on the data as
+512 passes. routes.py counts the real ones.
 """
 
 import argparse
+import functools
+import itertools
 import math
 import os
 import re
 import sys
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import topologies
-from jobs import JOBS
+
+from jaxminimax.kernels import devices
 
 EXPERTS, ROUNDS = 256, 16_384
-OPEN_LOOP_STEPS = ROUNDS // 6
+SHORT_ROUNDS, OPEN_LOOP_STEPS = 300, 512
 # What a kernel costs, in ms: for its launch, and for each byte.
 PRICES = np.array([3e-3, 1 / 3e9])
 
@@ -117,7 +121,10 @@ def fused_bytes(fusion: dict[str, Operation], result: int) -> int:
 
 def absent_card(wheels: str) -> jax.Device:
     """A device that programs can be compiled for, but not run on."""
-    sys.path.append(wheels)
+    if wheels not in sys.path:
+        # JAX looks for its linear algebra kernels as it is imported, so start again with the wheels in reach.
+        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), wheels]))
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | {"PYTHONPATH": path})
     os.environ["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={wheels}/nvidia/cu13"
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_compilation_cache", False)
@@ -128,21 +135,81 @@ def absent_card(wheels: str) -> jax.Device:
     return topologies.get_topology_desc(platform="cuda", target_config=target, topology="1x1x1").devices[0]
 
 
+def compiled_for(device: jax.Device, jitted: Any, *arguments: Any, **named: Any) -> jax.stages.Compiled:
+    """Compile a call with arguments of these shapes for a device."""
+    place = jax.sharding.SingleDeviceSharding(device)
+
+    def there(leaf: Any) -> Any:
+        is_array = isinstance(leaf, jax.Array | np.ndarray)
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place) if is_array else leaf
+
+    with devices.forced("accelerator"):
+        return jitted.lower(*jax.tree.map(there, arguments), **jax.tree.map(there, named)).compile()
+
+
+def noting_jit(calls: dict[Any, Any], jit: Any, function: Any = None, **options: Any) -> Any:
+    """Do as `jit` does, and note each function's last call on concrete arrays, with its precision."""
+    if function is None:
+        return functools.partial(noting_jit, calls, jit, **options)
+    jitted = jit(function, **options)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        leaves = jax.tree.leaves((arguments, named))
+        if leaves and not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            calls[jitted] = (jax.config.jax_enable_x64, arguments, named)
+        return jitted(*arguments, **named)
+
+    return call
+
+
+def compile_everything(device: jax.Device, words: list[str], widths: list[int]) -> None:
+    """Compile every job of EVERYTHING and SESSIONS at each width, and fail at the end if any did not."""
+    calls: dict[Any, Any] = {}
+    jax.jit = functools.partial(noting_jit, calls, plain := jax.jit)
+    from jobs import EVERYTHING, SESSIONS, inputs
+
+    def compile_one(name: str, count: int) -> None:
+        if name in EVERYTHING:
+            compiled_for(device, plain(EVERYTHING[name]), *inputs(count, SHORT_ROUNDS))
+            return
+        calls.clear()
+        SESSIONS[name](*inputs(count, SHORT_ROUNDS)[:2])
+        assert calls, "no program was noted"
+        for jitted, (x64, arguments, named) in list(calls.items()):
+            with jax.enable_x64(x64):
+                compiled_for(device, jitted, *arguments, **named)
+
+    failures = 0
+    for name, count in itertools.product(EVERYTHING | SESSIONS, widths):
+        if any(word in name for word in words):
+            try:
+                compile_one(name, count)
+                print(f"{name}, {count} experts: compiled", flush=True)
+            except jax.errors.JaxRuntimeError as error:
+                failures += 1
+                print(f"{name}, {count} experts: FAILED, {str(error)[:300]}", flush=True)
+    sys.exit(f"{failures} did not compile." if failures else 0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("wheels", help="the folder that holds the CUDA plugin and NVIDIA's compiler")
     parser.add_argument("--only", nargs="+", default=[""], help="run the jobs whose names hold one of these words")
+    parser.add_argument("--everything", action="store_true", help="only check that every built-in compiles")
+    parser.add_argument("--experts", nargs="+", type=int, default=[2, 8, 41, 64], help="the widths for that check")
     options = parser.parse_args()
-    place = jax.sharding.SingleDeviceSharding(absent_card(os.path.abspath(options.wheels)))
+    device = absent_card(os.path.abspath(options.wheels))
     jax.default_backend = lambda: "gpu"  # `simulate` sizes its batches by it
-    kinds = (((EXPERTS, ROUNDS), np.float32), ((ROUNDS,), np.float32), ((), jax.random.key(0).dtype))
-    arguments = [jax.ShapeDtypeStruct(*kind, sharding=place) for kind in kinds]
+    if options.everything:
+        compile_everything(device, options.only, options.experts)
+    from jobs import JOBS, inputs
 
     print(f"A model of an H100, not a measurement. {EXPERTS} experts, {ROUNDS:,} rounds; jax {jax.__version__}")
     print("| Job | Launches | Moved | Held | Modelled time |", "|---" * 5 + "|", sep="\n")
     for name, job in JOBS.items():
         if any(word in name for word in options.only):
-            compiled = jax.jit(job).lower(*arguments).compile()
+            compiled = compiled_for(device, jax.jit(job), *inputs(EXPERTS, ROUNDS))
             program, held = Program(compiled.as_text()), compiled.memory_analysis().temp_size_in_bytes
             launches, moved = work = program.work(program.entry)
             sizes = f"{launches:,.0f} | {moved / 1e9:.1f} GB | {held / 1e6:,.0f} MB"

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
 from jaxminimax._pytrees import Result, built_in
@@ -258,7 +259,8 @@ class Mixture(Adviser):
 
     def _swept(self, state: MixtureState, rows: Row, outcomes: PerRound, weights: PerRound) -> tuple[Any, Decision]:
         # No method depends on another, so each takes the whole block in turn. With no delay the combiner is MLpol.
-        loss, seen, dtype = weighting.proper(rows.loss), weights > 0, weights.dtype
+        # The barrier keeps XLA from spending seconds on prefix sums of constant weights.
+        loss, seen, dtype = weighting.proper(rows.loss), lax.optimization_barrier(weights > 0), weights.dtype
         counts, even = state.count + jnp.cumsum(seen.astype(dtype)), map_rows(_even, rows)
         plain = [(jax.vmap(rows.loss.mix)(rows.predictions, own), own) for own in map_rows(_plain, rows, even)]
         scales, levels, rules = state.scale[None], weights, [state.polynomial]

@@ -1,12 +1,13 @@
 """How fast `simulate` is beside a loop over `play`, on two CPU devices, and with ten times the work.
 
-Run: python benchmarks/simulate.py [loop] [devices] [memory] [scale] [contrarian]
+Run: python benchmarks/simulate.py [loop] [devices] [memory] [scale] [open] [contrarian]
 
 The last case times nothing: it measures what an adversary gains by reacting. Devices belong to a process, so
 that case runs in children, and needs Linux.
 """
 
 import argparse
+import functools
 import math
 import multiprocessing
 import os
@@ -14,6 +15,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from timing import hardware, side_by_side
 
@@ -90,6 +92,38 @@ def scale() -> None:
         print(f"  ten times the {name}: {10 * timing.best / ten.best:.1f} times the time")
 
 
+class Halves(jm.adversaries.Adversary):
+    """Charges the experts above or below the mean weight, by a coin. It is so cheap that the driver's cost shows."""
+
+    def answer(self, experts: jm.OpenGame, state: None, turn: jm.adversaries.Turn) -> tuple[None, jax.Array]:
+        above = turn.decision.weights > (1 + 1e-3 * jnp.linspace(-1, 1, experts.count)) / experts.count
+        return state, above ^ (jax.random.key_data(turn.key)[0] % 2 == 1)
+
+
+def open_games(count: int = 64, rounds: int = 4096, games: int = 1000) -> None:
+    """The loop by hand calls the same adversary, checks nothing, and keeps plain totals."""
+    game, key, rate = jm.OpenGame(count, rounds), jax.random.key(0), math.sqrt(8 * math.log(count) / rounds)
+    for adversary in jm.adversaries.Comb(), Halves():
+
+        def one(key: jax.Array, adversary: jm.adversaries.Adversary = adversary) -> jax.Array:
+            def step(carry: tuple, index: jax.Array) -> tuple:
+                totals, paid, state = carry
+                weights = jax.nn.softmax(-rate * totals)
+                turn = jm.adversaries.Turn(index, jax.random.fold_in(key, index), jm.Decision(0.5, weights=weights))
+                state, losses = adversary.answer(game, state, turn)
+                return (totals + losses, paid + (weights * losses).sum(), state), None
+
+            start = jnp.zeros(count), 0.0, adversary.start(game, key=key)
+            totals, paid, _ = jax.lax.scan(step, start, jnp.arange(rounds))[0]
+            return paid - totals.min()
+
+        by_hand = functools.partial(jax.jit(jax.vmap(one)), jax.random.split(key, games))
+        simulated = functools.partial(jm.simulate, jm.baselines.Hedge(), game, adversary, games=games, key=key)
+        ours, theirs = side_by_side(simulated, by_hand, repeats=2)
+        print(f"{type(adversary).__name__}: simulate {ours.best:.2f} s, vmap of a scan {theirs.best:.2f} s")
+        print(f"  {ours.best / theirs.best:.2f} times the time")
+
+
 def contrarian() -> None:
     """Mean regret less the game value, for the constant experts 0 and 1."""
     sampled = {"32 fresh": jm.Minimax(32, fresh=True), "32 shared": jm.Minimax(32)}
@@ -107,7 +141,8 @@ def contrarian() -> None:
 
 
 def main() -> None:
-    cases = {"devices": devices, "memory": memory, "scale": scale, "loop": loop, "contrarian": contrarian}
+    cases = {"devices": devices, "memory": memory, "scale": scale, "loop": loop}
+    cases |= {"open": open_games, "contrarian": contrarian}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", help="by default all")
     chosen = parser.parse_args().cases or list(cases)

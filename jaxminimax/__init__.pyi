@@ -30,6 +30,7 @@ from .forecasters.minimax import Threshold as Threshold
 from .forecasters.standings import Standings as Standings
 from .forecasters.standings import standings as standings
 from .forecasters.stream import Stream as Stream
+from .game.open import OpenGame as OpenGame
 from .game.regret import certified_regret as certified_regret
 from .game.rules import Game as Game
 from .kernels.reductions import Estimate as Estimate

@@ -14,12 +14,13 @@ from jaxminimax._checks import ArrayInput, Scalar
 from jaxminimax._pytrees import BUDGET, Result, Settings, ranged, settings
 from jaxminimax.engine.protocol import Decision
 from jaxminimax.game import rules
+from jaxminimax.game.assumptions import meets_best_loss
 from jaxminimax.game.regret import check_outcomes
 from jaxminimax.game.rules import Experts, Game, unchecked
 from jaxminimax.kernels import Flag, Index, Number, coins
 from jaxminimax.losses.loss import Column
 
-__all__ = ["Adversary", "Coin", "Contrarian", "Distribution", "Fixed", "Planted", "Turn"]
+__all__ = ["Adversary", "Coin", "Comb", "Contrarian", "Distribution", "Fixed", "HurtLeader", "Planted", "Turn"]
 
 # Symmetric positions predict 1/2 give or take rounding, which must not decide the rest of the game.
 _TIE = 1e-5
@@ -33,7 +34,7 @@ class Turn(Result):
         round: its number, from 0.
         key: a random key for this round alone.
         decision: the one made `delay` rounds ago, or None if `delay` is None. Until there is one, it is
-            `Decision(0.5, 0, False)`, with equal chances if there are K classes.
+            `Decision(0.5, 0, False)`, with equal chances if there are K classes. In an open game it has `weights`.
 
     Example:
         >>> int(jm.adversaries.Turn(jnp.int32(3), jax.random.key(0), None).round)
@@ -72,7 +73,7 @@ class Adversary(Settings):
         return None
 
     def answer(self, experts: Experts, state: Any, turn: Turn) -> tuple[Any, Array]:
-        """Return the next state, and this round's outcome, of any dtype: 0 or 1, or what the game's loss takes."""
+        """Return the next state, and the outcome, of any dtype: 0 or 1, what the loss takes, or (N,) losses."""
         raise NotImplementedError(f"{type(self).__name__} must define answer(experts, state, turn).")
 
     def _check(self, game: Game) -> None:
@@ -98,6 +99,9 @@ def check_adversary(adversary: Any, game: Game) -> None:
             raise ValueError(
                 f"{type(adversary).__name__}.{name} cannot be called ({error}): define {name}(self, {parameters})."
             ) from None
+    if isinstance(adversary, _Random | Contrarian if game.is_open else _Charging):
+        fits = "outcomes: use Comb, HurtLeader or Fixed" if game.is_open else "losses: give an OpenGame, or use Coin"
+        raise ValueError(f"adversary is a {type(adversary).__name__}, which does not suit this game. It picks {fits}.")
     adversary._check(game)
 
 
@@ -266,7 +270,7 @@ class Fixed(Adversary):
     """Plays the same outcomes in every game, so that only the forecaster's own coins vary.
 
     Args:
-        outcomes: (T,) outcomes: 0 or 1, or what the game's loss takes.
+        outcomes: (T,) outcomes: 0 or 1, or what the game's loss takes. For an `OpenGame`, (N, T) losses in [0, 1].
 
     Example:
         >>> fixed, key = jm.adversaries.Fixed([1, 0]), jax.random.key(0)
@@ -278,7 +282,9 @@ class Fixed(Adversary):
     delay = None
 
     def __post_init__(self) -> None:
-        outcomes, is_binary = checks.flat("outcomes", self.outcomes), False
+        outcomes, is_binary = checks.numeric("outcomes", self.outcomes), False
+        if outcomes.ndim != 2:
+            checks.flat("outcomes", outcomes)
         if not checks.is_traced(outcomes):
             host = np.asarray(outcomes)
             checks.reject_first("outcomes", host, ~np.isfinite(host), "give every round's outcome")
@@ -286,13 +292,17 @@ class Fixed(Adversary):
         self._set(outcomes=checks.as_float(outcomes, jnp.float32 if is_binary else None))
 
     def _check(self, game: Game) -> None:
-        check_outcomes(game, "outcomes", checks.per_round("outcomes", self.outcomes, game.shape))
+        if not game.is_open:
+            return check_outcomes(game, "outcomes", checks.per_round("outcomes", self.outcomes, game.shape))
+        if (shape := self.outcomes.shape) != game.shape:
+            raise ValueError(f"outcomes has shape {shape}: give {game.shape} losses, with a row for each expert.")
+        checks.check_unit_interval("outcomes", self.outcomes)
 
     def _passes_derivatives(self, game: Game) -> bool:
         return True
 
     def answer(self, experts: Experts, state: None, turn: Turn) -> tuple[None, Array]:
-        return None, self.outcomes[turn.round]
+        return None, self.outcomes[..., turn.round]
 
 
 @settings
@@ -370,3 +380,59 @@ class Distribution(_Random):
         classes = game.loss.outcome_count or 0
         digit = state // jnp.asarray(classes ** np.arange(game.rounds)[::-1], jnp.int32)[turn.round] % classes
         return state, jnp.where(state < 0, jnp.nan, digit.astype(game.dtype))
+
+
+class _Charging(Adversary):
+    """Charges some experts 1. Its state is their losses, and it spares the leader if `best_loss` would be broken."""
+
+    def start(self, experts: Game, *, key: PRNGKeyArray) -> Array:
+        return jnp.zeros(experts.count, jnp.int32)
+
+    def _charge(self, game: Game, totals: Array, charged: Array) -> tuple[Array, Array]:
+        losses = charged.astype(jnp.int32)
+        if game.best_loss is not None:
+            keeps = meets_best_loss(game, (totals + losses).min().astype(game.dtype))
+            losses = jnp.where(keeps, losses, losses.at[totals.argmin()].set(0))
+        return totals + losses, losses
+
+
+@settings
+class Comb(_Charging):
+    """In an `OpenGame`, ranks the experts by loss, and charges the odd or the even ranks 1 by a fair coin.
+
+    Every forecaster has the same expected regret against it, which is a lower bound on `exact.open_value`.
+
+    Example:
+        >>> comb, key = jm.adversaries.Comb(), jax.random.key(0)
+        >>> jm.simulate(jm.baselines.Hedge(), jm.OpenGame(2, 1), comb, games=1, key=key).regret.tolist()
+        [0.5]
+    """
+
+    delay = None
+
+    def answer(self, experts: Game, state: Array, turn: Turn) -> tuple[Array, Array]:
+        count, ranks = experts.count, jnp.arange(experts.count, dtype=jnp.int32)
+        # A CPU sorts plain integers four times as fast as pairs.
+        order = jnp.sort(state * count + ranks) % count if count * experts.rounds < 2**31 else jnp.argsort(state)
+        charged = (ranks % 2 == 1) ^ (jax.random.key_data(turn.key)[0] % 2 == 1)
+        return self._charge(experts, state, jnp.empty_like(charged).at[order].set(charged, unique_indices=True))
+
+
+@settings
+class HurtLeader(_Charging):
+    """In an `OpenGame`, charges 1 to the first expert with the most weight, and 0 to the others.
+
+    Args:
+        delay: how many rounds old those weights are.
+
+    Example:
+        >>> hurt, key = jm.adversaries.HurtLeader(), jax.random.key(0)
+        >>> jm.simulate(jm.Minimax(), jm.OpenGame(2, 9, best_loss=1), hurt, games=1, key=key).regret[0].round(2)
+        Array(0.75, dtype=float32)
+    """
+
+    delay: int = ranged(BUDGET, default=0)
+
+    def answer(self, experts: Game, state: Array, turn: Turn) -> tuple[Array, Array]:
+        assert turn.decision is not None
+        return self._charge(experts, state, jnp.arange(experts.count) == turn.decision.weights.argmax())

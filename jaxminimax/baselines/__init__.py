@@ -1,7 +1,7 @@
 """Rival forecasters, each at its published tuning."""
 
 from jaxminimax.baselines.ensembles import BOA, FixedShare, FollowTheLeader, Mean, MLpol, Vote
-from jaxminimax.baselines.hedge import AdaHedge, Hedge, LabelEfficientHedge, ModelPicker
+from jaxminimax.baselines.hedge import AdaHedge, Hedge, LabelEfficientHedge, ModelPicker, PerturbedLeader, Squint
 
 __all__ = [
     "BOA",
@@ -13,5 +13,7 @@ __all__ = [
     "MLpol",
     "Mean",
     "ModelPicker",
+    "PerturbedLeader",
+    "Squint",
     "Vote",
 ]

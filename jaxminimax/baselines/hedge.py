@@ -1,4 +1,4 @@
-"""Exponential weights on the experts' losses: at a fixed rate, self-tuning, and with random queries."""
+"""Weights from the experts' losses: Hedge at a fixed rate, self-tuning and with random queries, and two relatives."""
 
 import math
 from dataclasses import replace
@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxminimax import _checks as checks
@@ -23,15 +24,15 @@ from jaxminimax.engine.protocol import (
     drawn,
     map_rows,
     scan_or_swept,
+    with_draws,
 )
 from jaxminimax.engine.stepping import Forecaster, Querying
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels import PerRound, coins
+from jaxminimax.kernels import Number, PerExpert, PerRound, coins
 from jaxminimax.kernels.blocks import matmul, sums_before
 from jaxminimax.kernels.recurrences import guess_and_check, tolerance
 from jaxminimax.kernels.reductions import certain, negligible, safe_sqrt
-from jaxminimax.losses.loss import Number, PerExpert
 
 # The tally, with Hedge's rate or AdaHedge's sum of mixability gaps.
 HedgeState = tuple[Tally, Number]
@@ -59,8 +60,16 @@ def tallies(tally: Tally, rows: Row, outcomes: PerRound, weights: Weights) -> tu
     return tally.through(charges if weights is None else weights[:, None] * charges)
 
 
+class OnTable(Forecaster):
+    """A forecaster that needs its experts listed."""
+
+    def for_game(self, game: Game) -> Learner:
+        rules.need_table(game, type(self).__name__)
+        return self
+
+
 @built_in
-class Hedge(Forecaster):
+class Hedge(OnTable):
     """Exponential weights. Its regret is at most ln N / rate + rate · T / 8, which is √(T ln N / 2) by default.
 
     Under other losses, the sum of the squared ranges of the experts' losses stands for T. Under log loss the
@@ -76,10 +85,6 @@ class Hedge(Forecaster):
 
     rate: Scalar | None = ranged(NONNEGATIVE, default=None)
     _pads = True
-
-    def for_game(self, game: Game) -> Learner:
-        rules.need_table(game, type(self).__name__)
-        return self
 
     def _tuned_rate(self, game: Game) -> Float[Array, ""]:
         rate = game.loss.exp_concavity if self.rate is None else self.rate
@@ -111,14 +116,10 @@ class Hedge(Forecaster):
         return Bound(certain(drift + (log / rate if game.count > 1 else 0)), safe_delay=0)
 
 
-class SelfTuning(Forecaster):
+class SelfTuning(OnTable):
     """AdaHedge's rule, which a subclass may run on other losses than the experts' own."""
 
     _pads = True
-
-    def for_game(self, game: Game) -> Learner:
-        rules.need_table(game, type(self).__name__)
-        return self
 
     def init(self, game: Game, key: Key) -> HedgeState:
         return Tally.opening(game), jnp.zeros((), game.dtype)
@@ -317,6 +318,11 @@ class ModelPicker(Sampling):
     beta: Scalar = ranged(NONNEGATIVE, default=1.0)
     follow_leader: bool = ranged(FLAG, default=False)
 
+    def for_game(self, game: Game) -> Learner:
+        if game.is_open:
+            raise ValueError("ModelPicker queries by the experts' predictions, and an OpenGame has none: use Hedge().")
+        return super().for_game(game)
+
     def step(self, state: SamplingState, row: Row) -> tuple[SamplingState, Decision]:
         column, dtype = row.predictions, row.dtype
         rate = jnp.sqrt(math.log(len(column)) / (2 * (row.index + 1).astype(dtype)))
@@ -326,3 +332,90 @@ class ModelPicker(Sampling):
         wanted = jnp.minimum(jnp.maximum(jnp.asarray(self.beta, dtype) * variance, rate), 1)
         chance = jnp.where((column == column[:1]).all(), 0, wanted)
         return state, self._decided(state, row, state.tally.leaders() if self.follow_leader else weights, chance)
+
+
+def _unit(game: Game) -> Number:
+    """Return the widest finite range of a round's losses. It is at least 1 for classes, which have no other unit."""
+    spreads = jnp.ones(1, game.dtype) if game.is_binary else rules.spreads(game)
+    return jnp.nan_to_num(spreads, posinf=0).max(initial=1 if game.loss.outcome_count else jnp.finfo(game.dtype).tiny)
+
+
+def _rates(game: Game) -> Array:
+    return jnp.asarray(0.5 ** np.arange(1, max(int(math.log2(game.rounds)) // 2, 1) + 1), game.dtype)
+
+
+@built_in
+class Squint(OnTable):
+    """Weighs an expert by Σ η · exp(ηR − η²V) over η = 1/2, 1/4, … down to 1/√T (Koolen and van Erven, 2015).
+
+    R and V sum its regrets to that expert and their squares. With G rates, R ≤ ηV + ln(NG)/η for each of them.
+    Losses beyond [0, 1] count in units of their widest range, as they do for `PerturbedLeader`.
+
+    Example:
+        >>> jm.play(jm.baselines.Squint(), [[0, 0], [1, 1]], [1, 0]).predictions.round(2)
+        Array([0.5 , 0.62], dtype=float32)
+    """
+
+    def init(self, game: Game, key: Key) -> Any:
+        zeros = jnp.zeros(game.count, game.dtype)
+        return zeros, zeros, _rates(game)[:, None], _unit(game)
+
+    def _weights(self, state: Any) -> PerExpert:
+        regrets, squares, rates, _ = state
+        return jax.nn.softmax(jnp.log(rates) + rates * (regrets[None] - rates * squares[None]), None).sum(axis=0)
+
+    def step(self, state: Any, row: Row) -> tuple[Any, Decision]:
+        return state, weighted_mean(row, self._weights(state))
+
+    def observe(self, state: Any, row: Row, feedback: Feedback) -> Any:
+        (regrets, squares, rates, unit), losses = state, weighted_losses(row, feedback)[0]
+        # Only an infinite loss is clipped.
+        losses = jnp.minimum(jnp.nan_to_num(losses - losses.min()) / unit, feedback.weight)
+        regret = (self._weights(state) * losses).sum() - losses
+        return regrets + regret, squares + regret**2, rates, unit
+
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
+        rates, unit = _rates(game), _unit(game)
+        bounds = rates * variation(game) / unit + unit * math.log(game.count * len(rates)) / rates
+        return Bound(certain(bounds.min()), safe_delay=0)
+
+
+def _noise(game: Game) -> float:
+    return math.sqrt(game.rounds / math.log(max(game.count, 2)))
+
+
+@built_in
+class PerturbedLeader(OnTable):
+    """Follows the least loss after taking √(T / ln N) times a fresh exponential draw off each (Kalai and Vempala).
+
+    Its expected regret is at most about 2√(T ln N), against an adversary who does not see the current decision.
+
+    Example:
+        >>> jm.play(jm.baselines.PerturbedLeader(), [[0, 1], [0, 1]], [1, 0], key=jax.random.key(0)).predictions
+        Array([0., 1.], dtype=float32)
+    """
+
+    def init(self, game: Game, key: Key) -> Any:
+        key = coins.stream(checks.need_key(key, "perturbing the leader"), "perturbations")
+        return Tally.opening(game), _unit(game) * _noise(game), key
+
+    def draw(self, state: Any, rows: Row) -> Array:
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(state[2], rows.index)
+        return state[1] * jax.vmap(lambda key: jax.random.exponential(key, rows.awake.shape[1:], rows.dtype))(keys)
+
+    def step(self, state: Any, row: Row) -> tuple[Any, Decision]:
+        leader = (state[0].behind - drawn(self, state, row)).argmin()
+        return state, weighted_mean(row, jax.nn.one_hot(leader, len(row.awake), dtype=row.dtype))
+
+    def observe(self, state: Any, row: Row, feedback: Feedback) -> Any:
+        return state[0].after(weighted_losses(row, feedback)[0]), *state[1:]
+
+    def sweep(self, state: Any, rows: Row, outcomes: PerRound, weights: Weights = None) -> tuple[Any, Decision]:
+        (tally, before), rest = tallies(state[0], rows, outcomes, weights), state[1:]
+        made = map_rows(lambda row, own: self.step((own, *rest), row)[1], with_draws(self, state, rows), before)
+        return (tally, *rest), made
+
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
+        # The greatest draw has a mean of at most 1 + ln N, and a round moves at most range / noise of the weight.
+        noise = _unit(game) * _noise(game)
+        return Bound(certain(noise * (1 + math.log(game.count)) + variation(game) / noise), safe_delay=1)

@@ -107,6 +107,8 @@ class Guarded(Forecaster):
         return getattr(self.forecaster, "budget", None)
 
     def for_game(self, game: Game) -> Learner:
+        if game.is_open:
+            raise ValueError("Guarded moves a prediction, and an OpenGame has only weights: play its forecaster alone.")
         advice = Leader() if self.advice is None else self.advice
         adviser = as_adviser(advice) if isinstance(advice, Learner) else Listed(advice, game.loss)
         if game.timing and isinstance(self.forecaster, AdaHedge):

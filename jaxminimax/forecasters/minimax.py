@@ -36,16 +36,20 @@ from jaxminimax.forecasters.lookahead import (
 )
 from jaxminimax.forecasters.potentials import BallMinimax, PotentialState, Solving, potential_for
 from jaxminimax.game import assumptions, rules
+from jaxminimax.game.assumptions import meets_best_loss
 from jaxminimax.game.rules import Game
-from jaxminimax.kernels.reductions import Estimate
+from jaxminimax.kernels import PerExpert, coins
+from jaxminimax.kernels.blocks import matmul
+from jaxminimax.kernels.reductions import Estimate, certain
 from jaxminimax.losses.categorical import ZeroOne
 from jaxminimax.values import bounds, small_loss
-from jaxminimax.values.playouts import PlayoutsInput, as_playouts, check_biased
+from jaxminimax.values.playouts import Exact, Independent, PlayoutsInput, as_playouts, check_biased
 from jaxminimax.values.quantities import as_temperature, forced
 
 PLAYOUTS = Range(lambda name, playouts: as_playouts(playouts))
 # Where the two bounds are too close for this many playouts to tell, either forecaster will do.
 _CHOICE_PLAYOUTS = 512
+_GAMMA_NODES = 96
 
 
 @built_in
@@ -56,7 +60,8 @@ class Minimax(Forecaster):
     sequences of outcomes, or 12 rounds of real ones. In a longer game it uses playouts under 0-1 loss, the soft
     potential under absolute and pinball loss, the aggregating algorithm under Brier and square loss, and Bayes's
     mixture under log loss. Against `Linear` and `TraceNorm` it plays their potentials. It uses a game's `chances` or
-    `best_loss`, and its bound then assumes them.
+    `best_loss`, and its bound then assumes them. In an `OpenGame` it follows Gamma playouts: as many fresh ones as
+    `playouts` says, or by default their exact mean.
 
     Args:
         playouts: as for `game_value`, by default 256 shared playouts or 32 fresh ones. Only 0-1 loss needs any.
@@ -83,6 +88,8 @@ class Minimax(Forecaster):
             raise ValueError("fresh is True, but Given playouts cannot be drawn again: give a count instead.")
 
     def for_game(self, game: Game) -> Learner:
+        if game.is_open:
+            return _lives_for(game, self.playouts, self.temperature)
         if game.chances is not None:
             check_biased(self.playouts)
             chances = assumptions.hardest_chances(game)
@@ -261,3 +268,68 @@ class Threshold(Querying):
                 "use LabelEfficient for ZeroOne loss, and otherwise Minimax."
             )
         return ThresholdLookahead(Sampler(self.playouts), cost=self.cost).for_game(game)
+
+
+def _gamma_nodes(lives: PerExpert) -> tuple[Array, Array, Array]:
+    """Return nodes less the most lives, and each expert's mass and log distribution function at them.
+
+    They are evenly spaced in the cube root, where a Gamma is nearly normal, and cover the leader's range.
+    """
+    most, powers = lives.max(), 3 * lives[:, None] - 1
+    low, high = jnp.maximum(-2 / jnp.sqrt(most), -1), 2.5 / jnp.sqrt(most)
+    width = (high - low) / _GAMMA_NODES
+    offsets = (low + width * (jnp.arange(_GAMMA_NODES, dtype=lives.dtype) + 0.5))[None]
+    excess = most * offsets * (3 + offsets * (3 + offsets))
+    masses = jax.nn.softmax(powers * jnp.log1p(offsets) - excess)
+    # The trapezoid rule, with Euler and Maclaurin's correction.
+    slopes = powers / (1 + offsets) - 3 * most * (1 + offsets) ** 2
+    below = jnp.cumsum(masses, axis=1) - masses * (0.5 + width * slopes / 12)
+    return excess[0], masses, jnp.log(jnp.clip(below, jnp.maximum(masses / 16, 1e-30), 1))
+
+
+@settings
+class Lives(Learner):
+    """Minimax in an open game whose best expert loses at most k (Abernethy, Warmuth and Yellin).
+
+    An expert with the loss c ≤ k has k + 1 − c lives. Each of `count` playouts, or with None of infinitely many,
+    draws X ~ Gamma(lives) for each, and follows the greatest. A round lowers E max X by at least the player's loss.
+    """
+
+    game: Game
+    count: int | None
+
+    def init(self, game: Game, key: Key) -> Any:
+        stream = self.count and coins.stream(checks.need_key(key, "sampling playouts"), "lives")
+        return jnp.zeros(game.count, game.dtype), stream
+
+    def step(self, state: Any, row: Row) -> tuple[Any, Decision]:
+        losses, key = state
+        # If the promise is broken, the leaders play on with one life each.
+        alive = meets_best_loss(self.game, losses) | (losses == losses.min())
+        lives = jnp.maximum(jnp.asarray(self.game.best_loss, row.dtype) + 1 - losses, 1)
+        if self.count is None:
+            _, masses, logs = _gamma_nodes(lives)
+            logs = jnp.where(alive[:, None], logs, 0)
+            wins = jnp.where(alive, (masses * jnp.exp(logs.sum(axis=0, keepdims=True) - logs)).sum(axis=1), 0)
+        else:
+            draws = jax.random.gamma(jax.random.fold_in(key, row.index), lives, (self.count, len(lives)), row.dtype)
+            wins = jax.nn.one_hot(jnp.where(alive[None], draws, -1).argmax(axis=1), len(lives), dtype=row.dtype).sum(0)
+        return state, Decision(row.loss.mix(row.predictions, wins), weights=wins / wins.sum())
+
+    def observe(self, state: Any, row: Row, feedback: Feedback) -> Any:
+        return state[0] + row.predictions, state[1]
+
+    def bound(self, game: Game, key: Key, playouts: int | None) -> Bound:
+        excess, masses, logs = _gamma_nodes(jnp.full(1, game.best_loss + 1, game.dtype))
+        greatest = masses[0] * jnp.exp((game.count - 1) * logs[0])
+        # Sampled weights show which experts the playouts chose.
+        return Bound(certain(matmul(greatest, excess) / greatest.sum()), int(bool(self.count)), assumes="best_loss")
+
+
+def _lives_for(game: Game, playouts: PlayoutsInput, temperature: Scalar | None) -> Lives:
+    if game.best_loss is None:
+        raise ValueError("Minimax has no playouts for an OpenGame without a best_loss: give one, or use Hedge().")
+    if temperature is not None or not isinstance(playouts, int | Independent | Exact | None):
+        raise ValueError("Minimax draws Gamma playouts in an OpenGame: give only their count, or nothing.")
+    count = playouts.count if isinstance(playouts, Independent) else playouts
+    return Lives(game, count if isinstance(count, int) else None)

@@ -76,6 +76,7 @@ class Game(Settings):
     _bare: bool = dataclasses.field(default=False, init=False)
     # The true number of rounds, if the table is padded with rounds on which all experts agree.
     _horizon: Index | None = dataclasses.field(default=None, init=False)
+    is_open = False
 
     def __post_init__(self) -> None:
         if isinstance(self.experts, Game):
@@ -252,6 +253,8 @@ def outline(game: Game) -> Game:
 
 def is_valid(game: Game) -> Flag:
     """Whether a traced game would have passed the constructor's checks."""
+    if game.is_open:
+        return jnp.asarray(game.best_loss is None or game.best_loss >= 0)
     if game.assumes:
         return assumptions.can_hold(game) & is_valid(game._replace(chances=None, best_loss=None))
     if game.is_class:
@@ -287,7 +290,7 @@ def during(values: Array, rounds: Rounds) -> Array:
 def scan_rounds(step: Callable[[Any, Array], tuple[Any, Any]], carry: Any, game: Game, width: int = 0) -> Any:
     """Scan `step(carry, consecutive rounds)` over a game, in blocks that suit the device and arrays of that `width`."""
     cells = _CLASS_WIDTH if game.is_class else math.prod(game.shape) // game.rounds
-    if not game.is_class and are_labels(game.experts) and not isinstance(game.loss, ZeroOne):
+    if game.loss.has_classes and not isinstance(game.loss, ZeroOne) and are_labels(game.experts):
         cells *= game.loss.outcome_count
     return scan_game(step, carry, game.rounds, max(cells, math.prod(game.loss.shape), width))
 
@@ -303,6 +306,8 @@ def each_round(describe: Callable[..., Any], game: Game, *per_round: Array) -> A
 
 def spreads(game: Game) -> Array:
     """For each round, the most by which two experts' losses can differ."""
+    if game.is_open:
+        return jnp.ones(game.rounds, game.dtype)
     return each_round(lambda column: game.loss.spread(column).astype(game.dtype), game)
 
 
@@ -347,7 +352,7 @@ def with_agreement(game: Game, rounds: int) -> Game:
 
 def padded(game: Game) -> Game:
     """The game at its padded length, which remembers the true one. A delay would split the padding unevenly."""
-    plain = not (game.is_class or game.delay or game.timing or game.assumes)
+    plain = not (game.is_class or game.is_open or game.delay or game.timing or game.assumes)
     if not plain or game.rounds <= _EXACT_ROUNDS or game._horizon is not None:
         return game
     return with_agreement(game, padded_length(game.rounds))._replace(_horizon=np.asarray(game.rounds, np.int32))

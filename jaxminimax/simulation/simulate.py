@@ -16,12 +16,12 @@ from jaxminimax import _checks as checks
 from jaxminimax.adversaries import Adversary, check_adversary, without_derivatives
 from jaxminimax.engine.delay import bind
 from jaxminimax.engine.protocol import Learner
-from jaxminimax.engine.stepping import Forecaster, check_forecaster
+from jaxminimax.engine.stepping import Forecaster
 from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game
 from jaxminimax.kernels import coins
 from jaxminimax.kernels.blocks import shared_by
-from jaxminimax.simulation.match import Match, Simulation, Summary, check_summary, first_fault, play_match
+from jaxminimax.simulation.match import Match, Simulation, Summary, check_player, check_summary, first_fault, play_match
 
 # A CPU gains nothing from larger batches. An accelerator wants as many games at once as it can hold.
 _CPU_MEMORY = 2**26
@@ -49,7 +49,7 @@ def simulate(
 
     Args:
         forecaster: any forecaster. Its per-table work is done once.
-        experts: (N, T) predictions in [0, 1], a `Game`, or one of `jaxminimax.classes`.
+        experts: (N, T) predictions in [0, 1], a `Game`, an `OpenGame`, or one of `jaxminimax.classes`.
         adversary: such as `adversaries.Coin()`. With one key, one that does not react gives every forecaster
             the same outcomes.
         games: how many to play, up to 10^9, and up to 16 GiB of results on each device.
@@ -57,7 +57,8 @@ def simulate(
         mesh: devices, on one host or several, to spread the games over. Results are split among them if
             their count divides `games`, and otherwise each holds them all.
         summary: a JAX function of a game's `(record, outcomes)` that returns a pytree of arrays. If it has
-            further parameters named `experts` or `key`, it is given the table or a key of its own.
+            further parameters named `experts` or `key`, it is given the table or a key of its own. In an open
+            game, `record.predictions` are the (T, N) weights, and `outcomes` the (T, N) losses.
         memory: bytes of working memory on each device, beyond the table and the results. At least one game
             runs at a time. The default is 64 MiB on a CPU, where more is no faster, and otherwise 4 GiB.
 
@@ -69,8 +70,8 @@ def simulate(
         >>> jm.simulate(jm.Minimax(), [[0, 0, 0], [1, 1, 1]], coin, games=2, key=key).regret.tolist()
         [0.75, 0.75]
     """
-    check_forecaster(forecaster)
-    learner = bind(forecaster, game := rules.undated(rules.as_game(experts), "simulate"))
+    check_player(forecaster, game := rules.undated(rules.as_game(experts), "simulate"))
+    learner = bind(forecaster, game)
     check_adversary(adversary, game)
     check_summary(summary)
     games, key = checks.as_count("games", games), checks.need_key(key, "simulate")

@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxminimax import _checks as checks
 from jaxminimax.engine.play import Record
 from jaxminimax.game.regret import regret_so_far
-from jaxminimax.game.rules import Experts, Game, unchecked
+from jaxminimax.game.rules import Experts, Game, bare, unchecked
+from jaxminimax.kernels.blocks import matmul
 from jaxminimax.values.profile import profile
 
 
@@ -42,7 +43,8 @@ class Windows:
         object.__setattr__(self, "penalty", checks.as_flag("penalty", self.penalty))
 
     def __call__(self, record: Record, outcomes: Array, experts: Experts, key: PRNGKeyArray) -> dict[str, Array]:
-        losses = jax.vmap(unchecked(experts).loss)(record.predictions, outcomes)
+        game, *played = _as_played(experts, record, outcomes)
+        losses = jax.vmap(game.loss)(*played)
         curves = {"loss": losses, "query_probability": record.query_probabilities}
         if self.penalty:
             along = profile(experts, outcomes, observed=record.queried, predictions=record.predictions, key=key)
@@ -74,13 +76,20 @@ class RegretCurve:
         object.__setattr__(self, "count", checks.as_count("count", self.count))
 
     def __call__(self, record: Record, outcomes: Array, experts: Experts) -> dict[str, Array]:
-        game, cuts = unchecked(experts), _cuts(len(outcomes), self.count)
+        (game, predictions, outcomes), cuts = _as_played(experts, record, outcomes), _cuts(len(outcomes), self.count)
         if game.is_class:
-            regret = _to_class(game, record.predictions, outcomes, cuts)
+            regret = _to_class(game, predictions, outcomes, cuts)
         else:
-            regret = regret_so_far(game, record.predictions, outcomes, np.ones(len(outcomes), bool))[cuts[1:] - 1]
+            regret = regret_so_far(game, predictions, outcomes, np.ones(len(outcomes), bool))[cuts[1:] - 1]
         labels = jnp.cumsum(_sums(record.queried.astype(jnp.int32), cuts), dtype=jnp.int32)
         return {"round": jnp.asarray(cuts[1:], jnp.int32), "regret": regret, "labels": labels}
+
+
+def _as_played(experts: Experts, record: Record, outcomes: Array) -> tuple[Game, Array, Array]:
+    """Return the game, predictions and outcomes. Once over, an open game is a binary one whose outcomes were 0."""
+    if not (game := unchecked(experts)).is_open:
+        return game, record.predictions, outcomes
+    return bare(outcomes.T), jax.vmap(matmul)(record.predictions, outcomes), jnp.zeros(game.rounds, game.dtype)
 
 
 def _to_class(game: Game, predictions: Array, outcomes: Array, cuts: np.ndarray) -> Float[Array, " points"]:

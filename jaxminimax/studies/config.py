@@ -38,6 +38,7 @@ _LOSSES = {
 }
 _ADVISERS = {"leader": advisers.Leader, "stack": advisers.Stack, "mixture": advisers.Mixture}
 _SUMMARIES = {"Windows": Windows, "RegretCurve": RegretCurve}
+_RULES = ("delay", "chances", "best_loss")
 _REQUIRED = ("seed", "games", "tables", "forecasters", "adversaries")
 
 Section = dict[str, Any]
@@ -153,21 +154,21 @@ def _table(folder: Path, notify: Callable[[str], None], section: Section) -> Ent
         return _generated(section)
     from jaxminimax import tables
 
-    _check_keys(section, ["file", "delay", "switches", *list(inspect.signature(tables.read).parameters)[1:]])
+    _check_keys(section, ["file", "switches", *_RULES, *list(inspect.signature(tables.read).parameters)[1:]])
     section |= {name: _inside(folder, section[name]) for name in ("file", "outcomes") if name in section}
-    given = {name: section.pop(name) for name in ("delay", "switches") if name in section}
+    given = {name: section.pop(name) for name in ("switches", *_RULES) if name in section}
     section.setdefault("unlabelled", True)
     table = tables.read(section.pop("file"), **section)
     for note in table.notes:
         notify(note)
 
-    def build(delay: int = 0, switches: int | None = None) -> SimpleNamespace:
+    def build(switches: int | None = None, **rules: Any) -> SimpleNamespace:
         game = table.game if switches is None else Switching(table.game, switches)
-        if delay != 0:
-            game = Game(game.experts, game.loss, delay) if isinstance(game, Game) else Game(game, delay=delay)
+        if rules not in ({}, {"delay": 0}):
+            game = Game(game.experts, game.loss, **rules) if isinstance(game, Game) else Game(game, **rules)
         return SimpleNamespace(game=game, outcomes=table.outcomes)
 
-    return Entry(None, functools.partial(build, **given), tuple({"delay", "switches"} - given.keys()))
+    return Entry(None, functools.partial(build, **given), tuple({"delay", "best_loss", "switches"} - given.keys()))
 
 
 def _inside(folder: Path, path: Any) -> Any:
@@ -184,7 +185,7 @@ def _generated(section: Section) -> Entry:
         own = {name: given.pop(name) for name in of_loss if name in given}
         return _build(Generated, given | {"loss": loss and _build(loss, own)})
 
-    return Entry(None, build, tuple({"delay", *of_loss} - section.keys()))
+    return Entry(None, build, tuple({"delay", "best_loss", *of_loss} - section.keys()))
 
 
 def _forecaster(section: Section) -> Entry:

@@ -13,12 +13,14 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxminimax._pytrees import Settings
-from jaxminimax.adversaries import Adversary, check_adversary
+from jaxminimax.adversaries import Adversary, Coin, Comb, Fixed, HurtLeader, Planted, check_adversary
 from jaxminimax.classes.oracle import Oracle
 from jaxminimax.engine.protocol import Bound
-from jaxminimax.engine.stepping import check_forecaster
 from jaxminimax.game import rules
+from jaxminimax.game.assumptions import meets_best_loss
+from jaxminimax.game.open import OpenGame
 from jaxminimax.game.rules import Game, unchecked
+from jaxminimax.simulation.match import check_player
 from jaxminimax.studies.folder import Row
 from jaxminimax.studies.generated import MOST_ROWS, Generated, distinct
 from jaxminimax.studies.results import NO_BOUND, RESERVED
@@ -139,7 +141,7 @@ def label(settings: Any, skip: Collection[str] | None = ()) -> str:
 
 def _table_label(given: Any, skip: object) -> str:
     if not isinstance(given, Generated):
-        return type(given).__name__ if isinstance(given, Oracle) else "table"
+        return type(given).__name__ if isinstance(given, Oracle | OpenGame) else "table"
     return getattr(given.kind, "__name__", str(given.kind)) + (" per game" if given.per_game else "")
 
 
@@ -162,10 +164,32 @@ def _table_makers(given: Any, key: PRNGKeyArray) -> list[Callable[[], Game]]:
     return [functools.partial(rules.as_game, table)]
 
 
-def _uncovered(bound: Bound | None, adversary: Adversary, game: Game) -> str:
+def _keeps_assumption(adversary: Adversary, game: Game) -> bool:
+    """Tell whether an adversary is known to keep a game's assumption, as far as a bound needs it to."""
+    if game.is_open:
+        if isinstance(adversary, Fixed):
+            return bool(meets_best_loss(game, adversary.outcomes.sum(axis=1).min()))
+        return isinstance(adversary, Comb | HurtLeader)
+    # The chance of a 1, or NaN if it is unknown.
+    chance: Any = adversary.p if type(adversary) is Coin else np.nan
+    if type(adversary) is Fixed:
+        chance = adversary.outcomes
+    if type(adversary) is Planted:
+        chance = 0.5 + adversary.edge * (2 * game.table[adversary.expert] - 1)
+    least, most = (np.broadcast_to(np.nan_to_num(chance, nan=end), game.rounds) for end in (0, 1))
+    if game.chances is None:
+        worst = np.maximum(np.asarray(game.table) * (least < 1), (1 - np.asarray(game.table)) * (most > 0))
+        return bool(meets_best_loss(game, worst.sum(axis=1).min()))
+    low, high = np.asarray(game.chances)
+    return bool((((low <= 0.5) | (least >= low - 1e-6)) & ((high >= 0.5) | (most <= high + 1e-6))).all())
+
+
+def _uncovered(bound: Bound | None, adversary: Adversary, table: Table, game: Game) -> str:
     """Say why there is no bound against this adversary, if there is none."""
     if bound is None:
         return NO_BOUND
+    if bound.assumes and (table.family or not _keeps_assumption(adversary, game)):
+        return f"No bound: it assumes the game's {bound.assumes}, which this adversary may break."
     delay, safe = adversary.delay, bound.safe_delay
     if delay is None or delay >= game.rounds or (safe is not None and delay >= safe):
         return ""
@@ -185,7 +209,7 @@ def _runs(
     with error_prefix(f"table {case.name!r}"):
         if hasattr(case.value, "columns") and not isinstance(case.value, Oracle):
             raise ValueError("it is a data frame: pass jaxminimax.tables.read(frame).")
-        table = Table(case, make, game := make())
+        table = Table(case, make, game := rules.undated(make(), "a study"))
         given = rules.as_given(game) if isinstance(case.value, Generated) else case.value
         opponents = _cases(adversaries, sweep, label, given)
     for opponent in opponents:
@@ -194,17 +218,18 @@ def _runs(
             jax.eval_shape(lambda adversary, game: adversary.start(rules.as_given(game), key=key), opponent.value, game)
     for player in (player for player in players if _agree(case, player)):
         with error_prefix(f"{player.name} on {table.title}"):
+            check_player(player.value, game)
             learner, bound = try_out(player.value, game, key)
         for opponent in opponents:
             if _agree(case, opponent) and _agree(player, opponent):
-                yield Run(table, player, opponent, _uncovered(bound, opponent.value, game), learner)
+                yield Run(table, player, opponent, _uncovered(bound, opponent.value, table, game), learner)
 
 
 def _rows(run: Run, number: int, sweep: Sweep) -> Iterator[Row]:
     """Yield a row for each cost, and for each value of a setting that none of the run's parts takes."""
     table, player, opponent, note, _ = run
     budget = getattr(player.value, "budget", None)
-    own, at = float(player.value.label_cost), table.case.at | player.at | opponent.at
+    own, at = float(getattr(player.value, "label_cost", 0)), table.case.at | player.at | opponent.at
     sweep = {"cost": (own,)} | sweep
     for free in points(sweep, sweep.keys() - at.keys()):
         swept = {axis: (at | free)[axis] for axis in sweep}
@@ -245,8 +270,6 @@ def expand(
     _check_size(per_table * sum(sizes), games)
 
     players = _cases(forecasters, sweep, label)
-    for player in players:
-        check_forecaster(player.value)
     makers = [(case, make) for case in cases for make in _table_makers(case.value, key)]
     runs = [run for case, make in makers for run in _runs(case, make, players, adversaries, sweep, key)]
     return runs, [row for number, run in enumerate(runs) for row in _rows(run, number, sweep)]

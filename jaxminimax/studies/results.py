@@ -59,7 +59,7 @@ class Results:
             settings. It has the count of `games`; for each of `regret`, `labels` and `total`, the columns `_mean`,
             `_stderr`, `_q05`, `_q50` and `_q95`; the `bound` on the mean total with its `bound_stderr`, or NaN and
             a `note`; `table_per_game`, without which the errors leave out the luck of a generated table; and a
-            `Game`'s loss and delay as `rules`.
+            game's loss, delay and assumption as `rules`.
         games: a row per game: its `row` in `table`, its combination, and `game`, `regret`, `labels` and `total`.
         summaries: for each row of `table`, the games' summaries stacked: an array, a dict from the paths of a
             pytree's leaves to arrays, or None.
@@ -107,7 +107,7 @@ class Results:
         others, found, games = [axis for axis in axes if axis != along], [], self.games.dropna(subset=along)
         # An adversary whose setting follows `along` has another default name at each point.
         family = games["adversary"].astype(str).str.replace(r"\(.*\)", "(…)", regex=True)
-        is_lone = games.groupby(others, dropna=False)[along].transform("nunique").eq(1) & (games[along].nunique() > 1)
+        is_lone = games.groupby("adversary")[along].transform("nunique").eq(1) & (games[along].nunique() > 1)
         cells = [family, *(games[axis] for axis in axes if axis != "adversary")]
         is_only = games["adversary"].where(is_lone).groupby(cells, dropna=False).transform("nunique").eq(1)
         games = games.assign(adversary=games["adversary"].mask(is_lone & is_only, family))

@@ -77,11 +77,21 @@ class Table:
         self.title, self.text = f"{case.title('table')} of {experts}{self.rounds} rounds", _table_text(game)
         self.family = case.value if isinstance(case.value, Generated) and case.value.per_game else None
         self.code = self.family and self.family.kind, game.experts if game.is_class else game.loss
-        self.rules = ", ".join([repr(game.loss)] * (not game.is_binary) + [f"delay {game.delay}"] * bool(game.delay))
+        named = {
+            "open": game.is_open,
+            repr(game.loss): not game.is_binary,
+            f"delay {game.delay}": game.delay,
+            "chances": game.chances,
+            f"best_loss {game.best_loss}": game.best_loss is not None,
+        }
+        self.rules = ", ".join(rule for rule, holds in named.items() if holds)
 
 
 def _table_text(game: Game) -> str:
-    return describe(game.experts if game._bare else (game.experts, game.loss, game.delay))
+    if game.is_open:
+        return describe(("open", game.shape, game.dtype, game.best_loss))
+    assumed = [{game.assumes: getattr(game, game.assumes)}] if game.assumes else []
+    return describe(game.experts if game._bare else (game.experts, game.loss, game.delay, *assumed))
 
 
 class Run(NamedTuple):

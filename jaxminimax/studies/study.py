@@ -40,7 +40,7 @@ class Study:
     `simulate` would with the same key.
 
     Args:
-        tables: (N, T) arrays, `Game`s, classes, what `tables.read` returns, or `Generated` families.
+        tables: (N, T) arrays, games, classes, what `tables.read` returns, or `Generated` families.
         forecasters: forecasters, or functions from a cost to one, which are tuned afresh for each cost.
         adversaries: adversaries, or functions from a table, as it was given, to one.
         games: how many games each combination plays.

@@ -80,3 +80,34 @@ def test_model_picker(follow_leader):
 )
 def test_a_lone_expert_is_followed(forecaster):
     assert_allclose(jm.play(forecaster, EXPERTS[:1, :9], OUTCOMES[:9], key=KEY).predictions, EXPERTS[0, :9])
+
+
+def test_squint_follows_its_formula_and_keeps_its_bound():
+    experts, outcomes = np.random.default_rng(0).random((4, 70)), np.random.default_rng(1).random(70) < 0.7
+    rates, regrets, squares, expected = np.array([[1 / 2], [1 / 4], [1 / 8]]), np.zeros(4), np.zeros(4), []
+    for column, outcome in zip(experts.T, outcomes, strict=True):
+        weights = (rates * np.exp(rates * regrets - rates**2 * squares)).sum(axis=0)
+        expected.append(weights @ column / weights.sum())
+        regret = abs(expected[-1] - outcome) - abs(column - outcome)
+        regrets, squares = regrets + regret, squares + regret**2
+    np.testing.assert_allclose(jm.play(jm.baselines.Squint(), experts, outcomes).predictions, expected, atol=1e-5)
+    bound = min(70 * rates + np.log(12) / rates)
+    assert jm.regret_bound(jm.baselines.Squint(), experts).mean == pytest.approx(bound.item())
+
+
+def test_perturbed_leader_follows_the_one_behind_as_often_as_exponential_draws_say():
+    experts, keys = np.tile([[0], [1]], 9), jax.random.split(jax.random.key(0), 4000)
+    follows = jax.vmap(lambda key: jm.play(jm.baselines.PerturbedLeader(), experts, np.zeros(9), key=key).predictions)
+    expected = np.exp(-np.arange(9) / np.sqrt(9 / np.log(2))) / 2
+    followed = np.asarray(follows(keys))
+    np.testing.assert_allclose(followed.mean(axis=0), expected, atol=4 * 0.5 / 4000**0.5)
+    assert abs(np.corrcoef(followed[:, 0], followed[:, 1])[0, 1]) < 4 / 4000**0.5  # each round draws afresh
+
+
+@pytest.mark.parametrize("kind", [jm.baselines.Squint, jm.baselines.PerturbedLeader])
+def test_rivals_for_unit_losses_ignore_the_unit_of_real_outcomes(kind):
+    experts, outcomes = np.random.default_rng(0).random((3, 20)), np.random.default_rng(1).random(20)
+    games = [(jm.Game(unit * experts, jm.losses.Square(0, unit)), unit) for unit in (1, 1024)]
+    small, large = (jm.play(kind(), game, unit * outcomes, key=jax.random.key(0)) for game, unit in games)
+    np.testing.assert_allclose(large.predictions / 1024, small.predictions, atol=1e-5)
+    assert small.regret < jm.regret_bound(kind(), games[0][0]).mean

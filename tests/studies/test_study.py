@@ -192,6 +192,7 @@ def test_windows_average_each_stretch_of_the_game():
         ({"tables": {"odd": SHORT + 1}}, r"table 'odd': experts\[0, 0\]"),
         ({"tables": pd.DataFrame(SHORT)}, "is a data frame"),
         ({"tables": Generated(lambda key, count, rounds: SHORT, 2, 5)}, r"shape \(3, 14\)"),
+        ({"tables": jm.Game(SHORT, dates=np.arange(14) // 2)}, "a study takes only a delay"),
         ({"forecasters": [jm.Minimax]}, "forecaster is a class"),
         ({"forecasters": lambda cost: Echo(), "costs": None}, "costs is missing"),
         ({"forecasters": jm.Masked([1, 0])}, "Masked on table 'table' .* observed has 2 entries"),

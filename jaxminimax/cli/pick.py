@@ -58,6 +58,7 @@ def pick(
 
     from jaxminimax.cli import files
     from jaxminimax.labelling import labels_file
+    from jaxminimax.tables import kinds
 
     files.check_matplotlib(plot)
     if (loss := reader.loss and reader.loss.lower()) not in (None, "zero-one", "brier"):
@@ -68,6 +69,7 @@ def pick(
         known, stored = files.read(source, replace(reader, unlabelled=True)), None
     else:
         known, stored = files.read_with_labels(source, reader, labels, output)
+    kinds.check_counts_mistakes(known.table, "pick")
     files.check(known, output, plot, force=force)
     is_backtest = not np.isnan(known.bare.outcomes).any()
     if labels is None and output is None and np.isnan(known.table.outcomes).all():

@@ -1,7 +1,9 @@
-"""What learned advice costs: `python benchmarks/advice_speed.py [play] [stream]`."""
+"""What learned advice costs: `python benchmarks/advice_speed.py [play] [stream] [live]`."""
 
 import functools
+import subprocess
 import sys
+import tempfile
 
 import jax
 import numpy as np
@@ -47,7 +49,25 @@ def stream() -> None:
         print(f"a step of Stream({EXPERTS}, {loss}): {ours:.0f} µs, {ours / theirs:.1f}× river's {theirs:.0f} µs")
 
 
+def live() -> None:
+    """Second runs of `forecast --live` on 20,000 rows, beside those of a forecast of the whole table."""
+    random = np.random.default_rng(0)
+    truth = random.random(20_000)
+    said = (truth[:, None] + random.normal(0, random.uniform(0.1, 0.4, EXPERTS), (len(truth), EXPERTS))).clip(0, 1)
+    header = ",".join([f"model{expert}" for expert in range(EXPERTS)] + ["outcome"])
+    with tempfile.TemporaryDirectory() as folder:
+        for outcomes, flags in ((truth, ["--loss", "square"]), (random.random(len(truth)) < truth, [])):
+            np.savetxt(f"{folder}/t.csv", np.c_[said, outcomes], "%.4g", ",", header=header, comments="")
+            command = [sys.executable, "-m", "jaxminimax", "forecast", f"{folder}/t.csv", *flags]
+            run = functools.partial(subprocess.run, check=True, capture_output=True)
+            row_by_row, whole = side_by_side(
+                *(functools.partial(run, command + more) for more in (["--live"], [])), repeats=2
+            )
+            ratio = f"{row_by_row.best / whole.best:.2f}× the whole table's {whole.best:.2f} s"
+            print(f"forecast --live {' '.join(flags)}: {row_by_row.best:.2f} s, {ratio}", flush=True)
+
+
 if __name__ == "__main__":
     print(hardware())
-    for part in sys.argv[1:] or ("play", "stream"):
-        {"play": play, "stream": stream}[part]()
+    for part in sys.argv[1:] or ("play", "stream", "live"):
+        {"play": play, "stream": stream, "live": live}[part]()

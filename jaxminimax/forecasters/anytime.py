@@ -36,7 +36,6 @@ from jaxminimax.game.rules import Game
 from jaxminimax.kernels import tracing
 from jaxminimax.kernels.blocks import add_exactly
 from jaxminimax.kernels.small import as_one_kernel
-from jaxminimax.losses.categorical import ZeroOne
 from jaxminimax.losses.loss import Loss, Number, PerExpert, Piecewise
 
 Arguments = ParamSpec("Arguments")
@@ -193,6 +192,11 @@ class StreamRules(Settings):
         power = 0.9 if isinstance(self.loss, Piecewise) else 0.4
         return 10.0 ** math.floor(power * math.log10(np.finfo(np.float64).max))
 
+    @property
+    def has_labels(self) -> bool:
+        """Whether a row holds a class for each expert."""
+        return len(self.shape) == 1 and getattr(self.loss, "_takes_labels", False)
+
     def game(self, rounds: int, delay: int = 0) -> Game:
         """Make up a game with rows of this shape."""
         table = np.random.default_rng(rounds).random((self.shape[0], rounds, *self.shape[1:]))
@@ -200,7 +204,7 @@ class StreamRules(Settings):
             table /= table.sum(axis=2, keepdims=True)
         if not self.loss.tight:  # a user's loss is tried on real rows only
             return Game(table, delay=delay)._replace(loss=self.loss.for_table(table))
-        return Game(table.round() if isinstance(self.loss, ZeroOne) and table.ndim == 2 else table, self.loss, delay)
+        return Game(table.round() if self.has_labels else table, self.loss, delay)
 
     @in_float64
     def check_advice(self) -> None:

@@ -23,6 +23,7 @@ from jaxminimax.game import rules
 from jaxminimax.kernels import executables, tracing
 from jaxminimax.losses.categorical import GAP, SUM_TOLERANCE, Binary, ZeroOne
 from jaxminimax.losses.loss import Loss
+from jaxminimax.losses.quantiles import Quantiles
 
 # There is a copy of the inner forecaster for each round that may be open, and every step carries them all.
 _MOST_CELLS = 2**24
@@ -56,6 +57,8 @@ class Stream:
         if count * (delay + 1) > _MOST_CELLS:
             raise ValueError(f"count × (delay + 1) is {count * (delay + 1):,}: keep it to at most {_MOST_CELLS:,}.")
         self._rules = StreamRules(rules.as_loss(loss), delay, Mixture() if advice is None else advice, (count,))
+        if isinstance(loss, Quantiles):
+            raise ValueError("loss is Quantiles, which a Stream does not take: run one for each level, with Pinball.")
         if not isinstance(self._rules.advice, Mixture | Leader):
             self._rules.check_advice()
         self._rounds, self._largest = 0, self._rules.largest
@@ -215,7 +218,7 @@ class Stream:
                 raise ValueError("row has only gaps: give at least one expert's prediction, or leave the round out.")
             checks.reject_first("row", row, np.isinf(row), "give a finite number, or NaN for a gap")
             checks.reject_first("row", row, abs(row) > self._largest, self._rescale)
-        elif row.ndim == 1 and isinstance(loss, ZeroOne):
+        elif row.ndim == 1 and self._rules.has_labels:
             bad = ~(gaps | (row == GAP) | loss.are_outcomes(row))
             checks.reject_first("row", row, bad, f"{loss.outcome_hint}, −1 for a gap, or (N, K) chances")
         else:
@@ -273,7 +276,7 @@ def streamed(
     stream = Stream(table.shape[1], loss, delay=delay, advice=adviser)
     own, length = stream._rules_for(table[0]), rules.padded_length(max(len(known), 64))
     checks.reject_first("outcomes", known, abs(known) > own.largest, stream._rescale)
-    padded: Any = (np.resize(each.astype(float), (length, *each.shape[1:])) for each in (table, known))
+    padded: Any = (np.resize(each, (length, *each.shape[1:])) for each in (table, known))
     bound, kept = jax.device_get(_feed(own, *padded, np.int32(len(known))))
     sound, *forecasts = jax.tree.map(lambda leaf: leaf[: len(known)], kept)
     if not sound.all():
@@ -294,7 +297,7 @@ def _feed(own: StreamRules, table: Array, outcomes: Array, rounds: Array) -> tup
     def play_round(index: Array, carry: tuple[Any, Array, Any]) -> tuple[Any, Array, Any]:
         state, ring, kept = carry
         state = steps.close(state, ring[index % size], jnp.where(index >= size, outcomes[index - size], jnp.nan))
-        after, opened = steps.open(state, index, table[index])
+        after, opened = steps.open(state, index, table[index].astype(float))
         state, flat = tracing.cond(index < rounds, lambda: after, lambda: state), steps.flat(opened)
         kept = jax.tree.map(lambda every, new: every.at[index].set(new), kept, shown(flat))
         return state, ring.at[index % size].set(flat), kept

@@ -36,7 +36,8 @@ def write(
     """Write a stream's parts in one step."""
     settings = {"format": FORMAT, "shape": rules.shape, "delay": rules.delay, "rounds": rounds}
     for role, part in (("loss", rules.loss), ("advice", rules.advice)):
-        settings[role] = _described(type(part).__name__, vars(part) if type(part) in _BUILT_IN.values() else None)
+        rebuilds = type(part) in _BUILT_IN.values() and "_takes_labels" not in vars(part)
+        settings[role] = _described(type(part).__name__, vars(part) if rebuilds else None)
     arrays: dict[str, Any] = {"settings": json.dumps(settings), "outcomes": np.array(outcomes, float)}
     if rounds:
         steps = steps_for(rules)

@@ -244,10 +244,15 @@ def test_a_users_forecaster_can_be_the_advice_and_is_named_again_to_load(tmp_pat
     assert jm.Stream.load(tmp_path / "stream", advice=RecentMean()).predict([-1, 2]) == stream.predict([-1, 2])
 
 
-@pytest.mark.parametrize("advice", [jm.baselines.Hedge(), jm.Minimax(), jm.LabelEfficient(0.1)])
+@pytest.mark.parametrize("advice", [jm.baselines.Hedge(), jm.Minimax(), jm.advisers.Skill(), jm.LabelEfficient(0.1)])
 def test_advice_that_needs_the_table_or_skips_outcomes_is_refused(advice):
     with pytest.raises(ValueError, match=r"needs the table|chooses which outcomes"):
-        jm.Stream(N, advice=advice)
+        jm.Stream(N, losses.Absolute(), advice=advice)
+
+
+def test_a_set_of_quantiles_is_refused():
+    with pytest.raises(ValueError, match="one for each level"):
+        jm.Stream(N, losses.Quantiles([0.1, 0.9]))
 
 
 MISTAKES = {

@@ -344,7 +344,8 @@ class OracleMinimax(Learner):
         return replace(state, walk=walk), replace(queries, prediction=predictions)
 
     def bound(self, game: Game, key: Key, playouts: int | None) -> Bound | None:
-        if isinstance(game.experts, Ball) and not self.sampler.is_exact(game.rounds):
-            return None  # the weights may depend on the playouts
+        # Outside [0, 1] the weights may depend on the playouts. A game with chances has no member there.
+        if isinstance(game.experts, Ball) and game.chances is None and not self.sampler.is_exact(game.rounds):
+            return None
         bound = self.sampler.bound(game, key, playouts)
         return bound if game.experts._stays_inside else replace(bound, deviation=None)

@@ -162,6 +162,13 @@ def test_a_long_game_keeps_the_smaller_bound_and_tells_of_a_broken_promise():
     assert_allclose(loose.predictions, plain.predictions, atol=1e-5)
 
 
+@pytest.mark.long
+def test_a_linear_class_inside_the_unit_interval_has_its_constrained_value_as_a_bound():
+    game = knob(0.1, jm.classes.Linear(POINTS[:, None], radius=0.5))
+    mean, stderr = jm.regret_bound(jm.Minimax(), game, key=KEY)
+    assert abs(mean - jm.game_value(game, playouts=jm.Exact()).mean) < 4 * stderr < 0.1
+
+
 def test_a_history_that_breaks_the_best_loss_is_told_so():
     game = jm.Game([[0] * 4, [1] * 4], best_loss=0)
     assert jm.optimal_prediction(game, [1]).mean == 1

@@ -26,6 +26,7 @@ nav:
   - README.md
   - Forecast:
       - docs/forecasting.md
+      - docs/dates.md
       - docs/tables.md
       - docs/command-line.md
       - docs/interface.md

@@ -85,6 +85,11 @@ def forecast(
     known = files.read(source, replace(reader, unlabelled=True) if asked_to_buy and source else reader, live=live)
     table, origin = known.table, known.origin(cost, budget, seed) if mode.can_buy else None
     terms = stamps.choose_terms(cost, budget, seed, origin.stamp if origin else None)
+    if weights is not None and (terms.buys or advice == "stack" or (advice == "leader" and switches is not None)):
+        raise ValueError("this game has no --weights: use --advice mixture, and leave out --cost and --budget.")
+    if weights is not None and table.class_names and advice is None:
+        mode = replace(mode, advice="mixture")
+        table = replace(table, notes=(*table.notes, "For --weights the adviser is mixture, since stack has none."))
     prepared = prepare(table, terms, mode, keep_order=keep_order or bool(known.files), keep_wild=keep_wild)
     if table.outcome is None and not reader.outcomes and not reader.unlabelled:
         raise ValueError(
@@ -92,8 +97,6 @@ def forecast(
         )
     files.check(known, output, plot, force=force, every_row=True)
     if weights is not None:
-        if terms.buys:
-            raise ValueError("--weights needs every outcome seen: leave it out, or leave out --cost and --budget.")
         if output is not None and os.path.realpath(weights) == os.path.realpath(output):
             raise ValueError(f"--output and --weights are both {weights}: choose another name for one.")
         files.check(known, weights, force=force, every_row=True)

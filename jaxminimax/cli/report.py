@@ -36,7 +36,11 @@ def show(played: Played, as_json: bool) -> None:
     counts += [counted(len(found["levels"]), "level")] if found["levels"] else []
     say(f"{', '.join(counts)}.", knowledge(played) or "")
     say(f"Experts: {listed(played.table.names, 6)}.")
-    for paragraph in filter(None, [_forecasts(played, found), _answer(played, found), _guarantee(played, found)]):
+    for number, line in enumerate(_forecasts(played, found)):
+        if not number:
+            print()
+        say(line)
+    for paragraph in filter(None, [_answer(played, found), _guarantee(played, found)]):
         print()
         say(*paragraph)
     remarks = [*_cautions(played, found), *_small_print(played, found)]
@@ -186,6 +190,8 @@ def _show_panel(played: Played, found: Fields) -> None:
             ]
             say(title)
             show_table([_capital(kind), "Rounds", "Ours", "Median", "Mean", "Best expert"], rows)
+    if found["weights"] is None:
+        return
     scores, weights = headline(played)["experts"], sorted(found["weights"].items(), key=lambda item: -item[1])
     more = f" The file of --weights has all {len(weights):,}." if len(weights) > 2 * SHOWN else ""
     say(f"The experts' weights on the latest day, averaged over its rows.{more}")

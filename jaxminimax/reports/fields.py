@@ -89,8 +89,9 @@ def _by_dates(played: Played) -> Fields:
     if game is None:
         return found
     timing: Any = game.timing
-    today = results.decisions.weights[timing.day == timing.day.max()].mean(axis=0)
-    found["weights"] = dict(zip(table.names, today.tolist(), strict=True))
+    if results.decisions.weights is not None:
+        today = results.decisions.weights[timing.day == timing.day.max()].mean(axis=0)
+        found["weights"] = dict(zip(table.names, today.tolist(), strict=True))
     if panel is None:
         return found
     found |= {"dates": len(timing.dates), "series": timing.series_count, "lag_found": _lag_found(played)}
@@ -129,17 +130,16 @@ def knowledge(played: Played) -> str | None:
         but = f" but the last {played.mode.delay:,}" if played.mode.delay else ""
         return f"Rows are played in the order of {panel.date_column!r}, each knowing all earlier outcomes{but}."
     lag, calendar = _lag_found(played), panel.dates.dtype.kind == "M"
-    day = "its date" if panel.issued is None else f"its issue day, {panel.issued_column!r}"
+    day = "its own date" if panel.issued is None else f"its issue day, {panel.issued_column!r}"
+    said = f"By the dates in {panel.date_column!r}, "
     if lag is None:
-        said = f"No outcome was known to any forecast on {day}"
+        said += f"no forecast knew any outcome on {day}"
     else:
-        amount = (
-            f"{lag:g}" if not calendar else f"{24 * lag:.3g} hours" if 0 < lag < 1 else f"{lag:g} day{'s' * (lag != 1)}"
-        )
-        said = f"Each forecast knew only the outcomes whose {panel.date_column!r} was at least {amount} before {day}"
-    if panel.issued is None:
-        return f"{said}: if outcomes were known later than that, counting the horizon, say how late with --lag."
-    return f"{said}."
+        amount, unit = (24 * lag, " hour") if lag < 1 else (lag, " day")
+        span = f"{amount:g}{unit}{'s' * (amount != 1)}" if calendar else f"{lag:g}"
+        said += f"each forecast knew only the outcomes up to {f'{span} before ' * bool(lag)}{day}"
+    later = ": if they were known later than that, counting the horizon, say how late with --lag"
+    return f"{said}{later if panel.issued is None else ''}."
 
 
 def _lag_found(played: Played) -> float | None:

@@ -50,7 +50,7 @@ def prepare(table: Table, terms: Terms, mode: Mode, *, keep_order: bool, keep_wi
         if not keep_order:
             notes.append("--delay counts the rows as they stand. To go by the table's dates, pass --lag in its place.")
         panel, repeats = None, False
-    if mode.lag is not None and panel is None:
+    if mode.lag is not None and (panel is None or mode.delay):
         raise ValueError(
             "--lag goes by dates: name their column with --date COLUMN, and leave out --delay, --keep-order, "
             "--switches, --cost, --budget and any plan or labels file. To count rows instead, pass --delay alone."
@@ -70,7 +70,8 @@ def prepare(table: Table, terms: Terms, mode: Mode, *, keep_order: bool, keep_wi
     table, mode = replace(table, notes=(*table.notes, *notes)), mode.for_table(table, terms, repeats)
     if not table.class_names and not keep_wild:
         table = without_wild_cells(table, None if panel is None else panel.series)
-    return Prepared(table, mode, order, panel)
+    counts_rows = mode.delay and mode.advice == "skill"  # so it takes each row for a date
+    return Prepared(table, mode, order, None if counts_rows else panel)
 
 
 def _date_order(table: Table, panel: Panel) -> Int[np.ndarray, " rounds"]:
@@ -92,7 +93,8 @@ def wild_cells(
     distances = np.nan_to_num(np.abs(predictions - median[:, None])).max(axis=2)
     others, farthest = np.sort(distances, axis=1)[:, -2:].T
     series, wild = np.zeros(len(rows), int) if series is None else series, np.zeros(len(rows), bool)
-    for own in (rows[series == each] for each in np.unique(series[farthest > WILD * others])):
+    members: Any = pd.Series(rows).groupby(series).indices
+    for own in map(members.get, np.unique(series[farthest > WILD * others])):
         wild[own] = _are_wild(farthest[own], others[own], awake[own], median[own].mean(axis=1))
     return np.stack([rows[wild], distances[wild].argmax(axis=1)], axis=1)
 

@@ -71,7 +71,7 @@ def test_a_panel_is_played_by_the_library_s_guard_and_scored_beside_the_median(r
     text = run("forecast table.csv --loss square --plot shops.svg").out
     for part in (
         "13 dates, 3 series",
-        "before its issue day, 'cutoff'",
+        "outcomes up to its issue day, 'cutoff'",
         "by horizon",
         "we do worst",
         "too loose",
@@ -103,6 +103,7 @@ def test_a_single_series_is_played_in_date_order_unless_the_order_is_kept(run, l
         found, out = forecast(run, load[::-1], flags)
         assert out["prediction"].tolist()[::-1] == forecast(run, load, flags)[1]["prediction"].tolist()
         assert found["advice"] == "mixture" and "in the order of 'date'" in found["notes"][-1]
+    assert "--delay alone" in run("forecast load.csv --loss square --delay 2 --lag 2d").error
     kept = forecast(run, load[::-1], "--loss square --keep-order")[1]
     assert kept["prediction"].tolist() == forecast(run, load[::-1].drop(columns="date"))[1]["prediction"].tolist()
 
@@ -110,12 +111,26 @@ def test_a_single_series_is_played_in_date_order_unless_the_order_is_kept(run, l
 @pytest.mark.long
 def test_classes_on_one_date_are_forecast_together_and_the_report_names_the_lag(run, frame):
     frame = frame.assign(date=pd.date_range("2031-01-01", periods=8).astype(str).repeat(10))
-    found, out = forecast(run, frame, "--advice leader")
+    found, out = forecast(run, frame, "")
     assert (found["forecaster"], found["dates"], found["lag_found"]) == ("Guarded AdaHedge", 8, 1)
     assert "--lag" in found["notes"][-1] and found["regret"] <= found["bound"] and found["baselines"]
-    flipped = forecast(run, frame.assign(outcome=frame["outcome"] ^ (frame.index // 10 == 1)), "--advice leader")[1]
-    assert (flipped["prediction"] != out["prediction"]).idxmax() // 10 == 2
+    flipped = forecast(run, frame.assign(outcome=frame["outcome"] ^ (frame.index // 10 == 1)), "")[1]
+    assert (flipped["probability"] != out["probability"]).idxmax() // 10 == 2
+    assert "8 dates" in run("forecast table.csv --plot regret.png").out
     assert forecast(run, frame, "--keep-order")[0]["loss"] == run("forecast full.csv --json").json["loss"]
+
+
+def test_weights_for_classes_come_from_an_adviser_that_has_them(run):
+    assert run("forecast full.csv --weights weights.csv --json").json["advice"] == "mixture"
+    weights = pd.read_csv("weights.csv", index_col="id")
+    assert weights.sum(axis=1).tolist() == pytest.approx([1] * 80, abs=1e-5) and weights.iloc[-1].idxmax() == "good"
+
+
+def test_a_panel_without_outcomes_gets_the_plain_mean_and_no_score(run, shops):
+    found, out = forecast(run, shops.drop(columns="outcome"), "--loss square --unlabelled --interval 80")
+    assert out["prediction"].tolist() == pytest.approx(shops[["a", "b", "c"]].mean(axis=1).tolist())
+    assert (found["score"]["ours"], found["coverage"], len(found["forecasts"])) == (None, None, len(shops))
+    assert "no score yet" in run("forecast table.csv --loss square --unlabelled --plot none.png").out
 
 
 @pytest.mark.long
@@ -178,6 +193,7 @@ def test_intervals_are_those_of_a_slow_rule_that_reads_each_past_afresh(run, sho
         ("full.csv --lag 7d", "--date COLUMN"),
         ("full.csv --interval 80", "has classes"),
         ("full.csv --advice skill", "use --advice stack"),
+        ("full.csv --advice stack --weights w.csv", "use --advice mixture"),
         ("full.csv --cost 0.1 --weights w.csv", "leave out --cost"),
     ],
 )

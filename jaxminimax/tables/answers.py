@@ -164,14 +164,15 @@ def _check_table(file: Stamped, table: Table, source: Any, keywords: Mapping[str
     own = fingerprint(table)
     foreign = {stamp.table: stamp for stamp in file.stamps if stamp and stamp.table != own}
     # Another loss lays the same predictions out in another way, and an earlier release may have read them otherwise.
+    notes = []
     for release, loss in product((None, "0.2.0", "0.1.0"), {None, keywords.get("loss")}):
         other = _read_again(source, {**keywords, "loss": loss, "release": release}) if foreign else None
-        if other and len(other.ids) == len(table.ids):
-            foreign.pop(fingerprint(other), None)
+        if other and len(other.ids) == len(table.ids) and foreign.pop(fingerprint(other), None) and release:
+            notes.append(f"Release {release} read the table otherwise for {file.name}, so other rows may be wanted.")
     if file.holds_bits and kinds.has_classes(table):
         raise TableError(f"{file.name} holds 1 for one class and 0 for the others: name that class with --positive.")
     if not foreign:
-        return []
+        return notes
     stamp = next(iter(foreign.values()))
     if not strict and (stamp.format == 1 or not _are_numbered(table)):
         file.stamps = [stamp and stamp.without("row") for stamp in file.stamps]

@@ -13,18 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxminimax.tables import cells, ids, panels, quantiles, reshape
-from jaxminimax.tables.sheet import (
-    OBSERVED,
-    OUTCOME_NAMES,
-    Flags,
-    Sheet,
-    TableError,
-    as_list,
-    check_size,
-    counted,
-    is_unnamed,
-    listed,
-)
+from jaxminimax.tables.sheet import OBSERVED, OUTCOME_NAMES, Flags, Sheet, TableError, check_size, counted, listed
 from jaxminimax.tables.sources import Source, load, paths
 
 LOG_FIELDS = {"doc_id", "target", "filtered_resps"}
@@ -56,7 +45,7 @@ def load_wide(sources: list[Source], flags: Flags) -> Sheet:
     ignore = flags.ignore if len(sources) == 1 else None
     sheets = [load(source, transpose=flags.transpose, ignore=ignore) for source in sources]
     if not flags.release and not flags.is_long:
-        if any(HUB_COLUMNS.issubset(map(_hub_name, sheet.names)) for sheet in sheets):
+        if any(sheet.find("value") and HUB_COLUMNS.issubset(map(_hub_name, sheet.names)) for sheet in sheets):
             return ids.keyed(_from_hub(sheets, paths(*sources), flags), flags.id)
         if len(sheets) > 1 and all(NIXTLA_COLUMNS.issubset(sheet.names) for sheet in sheets):
             sheets = _with_future(sheets, flags)
@@ -88,7 +77,7 @@ def _stacked(sheets: list[Sheet]) -> Sheet:
 
 
 def _hub_name(name: str) -> str:
-    return name if is_unnamed(name) else name.lower().replace(" ", "_")
+    return name.lower().replace(" ", "_")
 
 
 def _from_hub(sheets: list[Sheet], files: tuple[str, ...], flags: Flags) -> Sheet:
@@ -123,9 +112,9 @@ def _from_hub(sheets: list[Sheet], files: tuple[str, ...], flags: Flags) -> Shee
             kept = kept & ~undated
     sheet = sheet if kept.all() else sheet.rows(np.flatnonzero(kept))
 
-    rest = [name for name in sheet.names if name not in {*HUB_COLUMNS, "model_id"} and not is_unnamed(name)]
+    rest = [name for name in sheet.names if name not in {*HUB_COLUMNS, "model_id"} and not name.startswith("unnamed:")]
     truth = [name for name in rest if name == sheet.find(flags.outcome or "") or name in OUTCOME_NAMES + OBSERVED]
-    ignored = {*rest} & {part for given in as_list(flags.ignore) for part in str(given).split(",")}  # others are models
+    ignored = {*rest} & {part for given in flags.ignore or () for part in str(given).split(",")}  # others are models
     keys = [name for name in rest if name not in ignored and (name == "target" or name not in truth)]
     alike = {name: ids.alike(sheet.frame[name]) for name in keys}  # one team writes 01, and another 1
     shown = [*rest, "model_id", "value", *["output_type_id"] * (kind == "quantile")]

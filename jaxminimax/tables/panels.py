@@ -56,7 +56,7 @@ class Roles(NamedTuple):
 
 
 def _named(names: Sequence[str], pattern: str) -> list[str]:
-    return [name for name in names if re.fullmatch(pattern, name, re.IGNORECASE)]
+    return list(filter(re.compile(pattern, re.IGNORECASE).fullmatch, names))
 
 
 def _count(sheet: Sheet, names: Collection[str]) -> int:
@@ -121,8 +121,8 @@ def find_roles(sheet: Sheet, flags: Flags, experts: Collection[str]) -> Roles:
 def _find_dates(sheet: Sheet, names: list[str], flags: Flags) -> tuple[list[str], str | None, str | None]:
     """Return the columns of the date, that of the issue day, and any doubt about them."""
     named = _named(names, f"{ids.DATE_NAME}|{TARGET_NAME}|{ISSUED_NAME}")
-    outcome_is_date = any(re.match(DATE, sheet.first_row[name]) for name in {*sheet.names} - {*names})
-    unnamed = [] if outcome_is_date else [name for name in names if re.match(DATE, sheet.first_row[name])]
+    unnamed = set(compress(sheet.names, map(re.compile(DATE).match, sheet.first_row.values())))
+    unnamed = unnamed if unnamed.issubset(names) else set()  # where the outcomes are dates, so are the predictions
     found = [name for name in names if (name in named or name in unnamed) and _holds_dates(sheet, name)]
     if not found:
         found = [name for name in named if _is_whole(sheet, name) and not ids.holds_predictions(sheet.frame[name])]

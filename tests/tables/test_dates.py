@@ -261,7 +261,7 @@ def test_an_expert_who_gives_only_some_levels_is_asleep_and_a_rare_level_is_left
 
 
 def test_a_hubs_models_and_columns_may_be_ignored():
-    table = tables.read(stacked().eval("team = model_id"), outcomes=ORACLE, ignore="team,gamma-*")
+    table = tables.read(stacked().eval("team = model_id").reset_index(names=""), outcomes=ORACLE, ignore="team,gamma-*")
     assert_allclose(pinball(table), [18.6, 48.6])
 
 

@@ -176,4 +176,5 @@ def test_a_plan_of_the_last_release_opens_though_its_table_is_now_read_otherwise
     typed = pd.read_csv(plan, dtype=str)["outcome"]
     assert [answer.text for answer in known.answers] == typed.tolist()
     assert not np.isnan(known.table.outcomes[[answer.row for answer in known.answers]]).any()
-    assert ("Warning: read the table as" in " ".join(known.table.notes)) == (name == "positive")
+    note = "read the table as release 0.2.0 did" if name == "positive" else "Release 0.2.0 read the table otherwise"
+    assert note in " ".join(known.table.notes)

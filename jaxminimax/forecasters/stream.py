@@ -276,8 +276,8 @@ def streamed(
     stream = Stream(table.shape[1], loss, delay=delay, advice=adviser)
     own, length = stream._rules_for(table[0]), rules.padded_length(max(len(known), 64))
     checks.reject_first("outcomes", known, abs(known) > own.largest, stream._rescale)
-    padded: Any = (np.resize(each, (length, *each.shape[1:])) for each in (table, known))
-    bound, kept = jax.device_get(_feed(own, *padded, np.int32(len(known))))
+    rows, told = (np.resize(each, (length, *each.shape[1:])) for each in (table, known))
+    bound, kept = jax.device_get(_feed(own, rows, told, np.int32(len(known))))
     sound, *forecasts = jax.tree.map(lambda leaf: leaf[: len(known)], kept)
     if not sound.all():
         stream._refuse(table[sound.argmin()])
@@ -286,7 +286,7 @@ def streamed(
 
 
 @functools.partial(executables.jit, one_kernel=True)
-def _feed(own: StreamRules, table: Array, outcomes: Array, rounds: Array) -> tuple[Array, Any]:
+def _feed(own: StreamRules, table: Any, outcomes: Any, rounds: Any) -> tuple[Array, Any]:
     """Play the first `rounds` rows, and then close the rounds that are still open."""
     steps, size = Steps(own), own.delay + 1
 

@@ -112,6 +112,7 @@ OTHER_CASES = {f"guarded, {kind}": (kind, 70, 0, guarded) for kind in games.KIND
     "late guarded": ("binary", 70, 2, guarded),
     "late guarded, pinball": ("pinball", 70, 3, guarded),
     "late exact, brier": ("brier", 7, 1, jm.Minimax),
+    "late skill": ("pinball", 20, 2, lambda: jm.Guarded(baselines.Hedge(), advice=jm.advisers.Skill())),
     "late user's": ("binary", 20, 2, lambda: jm.Guarded(RunningMean(), 1)),
 }
 SKIPPING = ("masked", "threshold", "label-efficient", "user's", "model picker", "solved")

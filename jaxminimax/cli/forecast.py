@@ -28,7 +28,6 @@ Switches = Annotated[
     typer.Option(metavar="K", min=0, help="Compete with the best sequence of experts that changes at most K times."),
 ]
 KeepOrder = Annotated[bool, typer.Option("--keep-order", help="Play the rows as they stand, and ignore any dates.")]
-KeepWild = Annotated[bool, typer.Option("--keep-wild", help="Keep a prediction that is wildly far from the others.")]
 Lag = Annotated[
     str | None,
     typer.Option(
@@ -54,7 +53,7 @@ def forecast(
     interval: Interval = None,
     switches: Switches = None,
     keep_order: KeepOrder = False,
-    keep_wild: KeepWild = False,
+    keep_wild: options.KeepWild = False,
     cost: options.Cost = None,
     budget: options.Budget = None,
     seed: options.Seed = None,
@@ -130,12 +129,13 @@ def _play_buying(
 ) -> "Played | None":
     """The game, or None if these terms would waste most of the answers and the user did not ask for them."""
     from jaxminimax.labelling.buyer import Buyer
+    from jaxminimax.reports.played import precision_for
     from jaxminimax.reports.playing import finish_buying
     from jaxminimax.tables.answers import id_of
     from jaxminimax.tables.sheet import counted
 
     table = known.table
-    with progress("Compiling") as show:
+    with progress("Compiling") as show, precision_for(table):
         buyer = Buyer(table, terms, mode.adviser)
         if first := buyer.next_wanted(table.outcomes, known.skipped, show):
             wanted = f"the outcome of {table.ids.name} {id_of(table, first.row)!r} is wanted, but blank"
@@ -152,7 +152,8 @@ def _play_buying(
         note("But they want few of the rows that are answered, so this run takes all the labels as given instead.")
         return None
     if unused:
-        note(f"These settings do not want {counted(unused, 'answered row')}. 'jaxminimax pick' uses every answer.")
+        others = " 'jaxminimax pick' uses every answer." if table.classes else ""
+        note(f"These settings do not want {counted(unused, 'answered row')}.{others}")
     if first and origin:
         mend = f"fill in the blanks in {origin.file.name}"
         if not origin.file.is_plan:

@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from jaxminimax.cli import report
 from jaxminimax.cli.terminal import note, printable, progress
 from jaxminimax.labelling.buyer import Buyer
 from jaxminimax.labelling.labels_file import LabelsFile
-from jaxminimax.reports.mode import Mode
-from jaxminimax.reports.played import Played
+from jaxminimax.reports.played import Played, precision_for
 from jaxminimax.reports.playing import finish_buying
+from jaxminimax.reports.preparing import Prepared
 from jaxminimax.tables import cells
 from jaxminimax.tables.answers import id_of
 from jaxminimax.tables.kinds import Words
@@ -21,22 +22,25 @@ from jaxminimax.tables.sheet import counted
 from jaxminimax.tables.stamps import Stamp, Terms
 
 
-def play_live(terms: Terms, mode: Mode, file: LabelsFile) -> Played:
+def play_live(terms: Terms, prepared: Prepared, file: LabelsFile) -> Played:
     """The game, as far as the person takes it.
 
     Stored answers are looked up by their round, so they serve whichever rows this release's forecaster wants.
     """
-    table = file.known.table
-    stamp, rounds = Stamp.of(table, terms, file.known.keywords), len(table.ids)
+    table, mode = prepared.table, prepared.mode
+    stamp, rounds = Stamp.of(file.known.table, terms, file.known.keywords), len(table.ids)
     note(f"{counted(len(table.names), 'expert')}, {counted(rounds, 'round')}, with {terms.spelled()}.")
-    if given := np.count_nonzero(~np.isnan(table.outcomes)) - sum(not line.skipped for line in file.lines):
+    if given := np.count_nonzero(~np.isnan(file.known.table.outcomes)) - sum(not line.skipped for line in file.lines):
         note(f"The table and --outcomes give {counted(int(given), 'outcome')}, which will not be asked for.")
 
     def so_far() -> Played:
-        with progress("Ranking the experts"):
-            return finish_buying(file.known, buyer, mode)
+        known = file.known
+        if not table.class_names:  # only the prepared table is without its wild cells
+            known = known._replace(table=replace(known.table, experts=table.experts, gaps=table.gaps))
+        with progress("Ranking the experts"), precision_for(table):
+            return finish_buying(known, buyer, mode)
 
-    with sitting(file):
+    with sitting(file), precision_for(table):
         with progress("Compiling"):
             buyer = Buyer(table, terms, mode.adviser)
         while True:
@@ -52,7 +56,8 @@ def play_live(terms: Terms, mode: Mode, file: LabelsFile) -> Played:
                 )
             answered = sum(not line.skipped for line in file.lines)
             heading = f"Round {wanted.row + 1:,} of {rounds:,} ({answered:,} answered)"
-            skipping = f"This row stands for about {wanted.weight:,.1f}, so that adds {wanted.price:,.1f} to the bound."
+            price = f"{wanted.price:,.1f}" if wanted.price >= 0.1 else f"{wanted.price:.2g}"
+            skipping = f"This row stands for about {wanted.weight:,.1f}, so that adds {price} to the bound."
             if not ask(file, wanted.row, heading, stamp, lambda: report.show_standings(so_far()), skipping):
                 break
     take_leave(file, finished=wanted is None)
@@ -105,12 +110,12 @@ def ask(file: LabelsFile, row: int, heading: str, stamp: Stamp, standings: Calla
             with contextlib.redirect_stdout(sys.stderr):  # standard output is for the final result
                 standings()
         else:
-            doubted = word if word and not words.binary else None
+            doubted = word if word and words.own and not words.binary else None
             note(_slip(line.strip(), words))
 
 
 def _slip(text: str, words: Words) -> str:
-    if words.binary or not cells.word(text):
+    if words.binary or not words.names or not cells.word(text):
         return f"{text!r} is not an outcome: type {words.spelled(skip=False)}."
     near = difflib.get_close_matches(cells.word(text), words.values, 3)
     hint = f" Did you mean {' or '.join(words.stored(word) for word in near)}?" if near else ""

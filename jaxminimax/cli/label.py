@@ -19,6 +19,7 @@ def label(
     budget: options.Budget = None,
     seed: options.Seed = None,
     advice: options.Advice = None,
+    keep_wild: options.KeepWild = False,
     as_json: options.Json = False,
     output: options.Output = None,
     plot: options.Plot = None,
@@ -31,11 +32,11 @@ def label(
     from jaxminimax.cli import files
     from jaxminimax.labelling import labels_file
     from jaxminimax.reports.mode import Mode
-    from jaxminimax.tables import kinds, stamps
+    from jaxminimax.reports.preparing import prepare
+    from jaxminimax.tables import stamps
 
     files.check_matplotlib(plot)
     known, stored = files.read_with_labels(source, reader, labels, output)
-    kinds.check_counts_mistakes(known.table, "label")
     files.check(known, output, plot, force=force, every_row=True)
     made = next((stamp for stamp in stored.stamps if stamp and not stamp.picked), None)
     terms = stamps.choose_terms(cost, budget, seed, made)
@@ -46,13 +47,14 @@ def label(
         )
     if not terms.buys:
         raise ValueError("label needs the price of a label or a limit on them: pass --cost A, --budget M or both.")
+    prepared = prepare(known.table, terms, Mode(advice), keep_order=True, keep_wild=keep_wild)
 
     with labels_file.appending(stored, known, note) as file:
-        note(*known.table.notes)
+        note(*prepared.table.notes)
 
         from jaxminimax.cli import interview, report
 
-        game = interview.play_live(terms, Mode(advice).for_table(known.table, terms), file)
+        game = interview.play_live(terms, prepared, file)
     if game.finished:
         files.save(game, known, output, plot, force)
     if game.finished or as_json:
@@ -67,6 +69,7 @@ def plan(
     source: options.TablePath,
     budget: Annotated[int, typer.Option(metavar="M", min=0, help="The most rows to send.")],
     seed: options.Seed = None,
+    keep_wild: options.KeepWild = False,
     output: options.Output = None,
     force: options.Force = False,
 ) -> None:
@@ -78,21 +81,24 @@ def plan(
     """
     from jaxminimax.cli import files
     from jaxminimax.labelling import batches
-    from jaxminimax.tables import kinds, stamps
+    from jaxminimax.reports.mode import Mode
+    from jaxminimax.reports.preparing import prepare
+    from jaxminimax.tables import stamps
     from jaxminimax.tables.sheet import counted
 
     known = files.read(source, replace(reader, unlabelled=True))
     table, earlier = known.table, known.origin()
-    kinds.check_counts_mistakes(table, "plan")
     files.check(known, output, force=force)
-    note(*table.notes)
-
-    from jaxminimax.labelling import buyer
-
     # With the seed of an earlier plan, a larger budget keeps that plan's rows.
     terms = stamps.Terms(budget=budget, seed=stamps.choose_terms(None, None, seed, earlier and earlier.stamp).seed)
-    with progress("Compiling and planning"):
-        rows = buyer.planned_rows(table, terms).tolist()
+    screened = prepare(table, terms, Mode(), keep_order=True, keep_wild=keep_wild).table
+    note(*screened.notes)
+
+    from jaxminimax.labelling import buyer
+    from jaxminimax.reports.played import precision_for
+
+    with progress("Compiling and planning"), precision_for(table):
+        rows = buyer.planned_rows(screened, terms).tolist()
     frame = batches.batch(known, rows, [stamps.Stamp.of(table, terms, known.keywords)] * len(rows))
     note(
         f"{counted(len(table.names), 'expert')}, {counted(len(table.ids), 'round')}: "

@@ -34,7 +34,7 @@ OptionalTable = Annotated[
 ]
 Cost = Annotated[
     float | None,
-    typer.Option(metavar="A", callback=_check_cost, help="The price of a label, where a wrong answer costs 1."),
+    typer.Option(metavar="A", callback=_check_cost, help="The price of a label in units of loss: a mistake is 1."),
 ]
 Budget = Annotated[int | None, typer.Option(metavar="M", min=0, help="The most labels to buy.")]
 Seed = Annotated[
@@ -55,6 +55,7 @@ Output = Annotated[
     str | None, typer.Option(metavar="FILE", help="Write the rows to a .csv, .tsv, .gz, .xlsx or .parquet file.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace --output even if it may hold somebody's answers.")]
+KeepWild = Annotated[bool, typer.Option("--keep-wild", help="Keep a prediction that is wildly far from the others.")]
 Plot = Annotated[
     str | None, typer.Option(metavar="FILE", help="Draw the regret or a panel's forecasts, as .png, .svg or .pdf.")
 ]

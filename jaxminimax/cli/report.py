@@ -280,16 +280,21 @@ def _guarantee(played: Played, found: Fields) -> list[str]:
         return [f"Guarantee: whatever the blank outcomes are, our regret ({meaning}) is {worst}, the certified regret."]
     costs = f" plus label costs ({found['cost']:g} a label)" if found["cost"] else ""
     # Under a 0-1 loss an answer is drawn by its chance, and long games are played on sampled futures.
-    bound = figure(found["bound"]) + (" in expectation" if mistakes else "")
+    bound = figure(found["bound"]) + (" in expectation" if mistakes or played.terms.buys else "")
     here = f", and here it is {figure(found['total'])}" if math.isfinite(found["total"]) else ""
     outcomes = "these outcomes" if found["outside_range"] else "any outcomes"
     if played.span and not found["outside_range"]:
         outcomes += f" from {_number(table, played.span[0], 4)} to {_number(table, played.span[1], 4)}"
+    elif played.span and math.isnan(regret):
+        outcomes += ", if the unseen ones lie in the experts' range"
     if played.mode.live:
         outcomes = "the rounds so far" if table.loss == "square" else "any outcomes of the rounds so far"
     if played.dated:
         outcomes, bound = "the rounds so far", figure(found["bound"])
     said.append(f"Guarantee: on {outcomes}, our regret ({meaning}){costs} is at most {bound}{here}.")
+    if found["total"] > found["bound"] + 1e-6 * found["loss"] and (mistakes or played.terms.buys):
+        chance = "labels are bought at random" if played.terms.buys else "forecasts come from random playouts"
+        said.append(f"This run is over the bound. That can happen, as {chance}: the bound is on the mean over seeds.")
     if found["outside_range"] and played.span:
         low, high = (_number(table, end, 4) for end in played.span)
         said.append(

@@ -22,7 +22,7 @@ from jaxminimax.game.timing import Delay, Timing, dated, timing_of
 from jaxminimax.kernels import Flag, Index, Rounds
 from jaxminimax.kernels.blocks import rows_of, scan_game
 from jaxminimax.losses.categorical import Binary, ZeroOne, are_labels
-from jaxminimax.losses.loss import Loss
+from jaxminimax.losses.loss import Loss, Square
 
 # A bare (N, T) array of chances of a 1, a class given by an oracle, or a `Game`.
 Experts = Any
@@ -249,6 +249,16 @@ def is_real(game: Game, rounds: Int[Array, "*block"]) -> Bool[Array, "*block"]:
 def outline(game: Game) -> Game:
     """The game with only the shape of its table. A class stays whole."""
     return game if game.is_class else game._replace(experts=jax.ShapeDtypeStruct(game.shape, game.experts.dtype))
+
+
+def in_own_unit(game: Game) -> tuple[Game, float]:
+    """Divide real predictions by their mean range, since forecasters' grids of rates are not free of the unit."""
+    if game.loss.outcome_count:
+        return game, 1.0
+    table = np.asarray(game.experts)
+    unit = float(np.mean(np.fmax.reduce(table) - np.fmin.reduce(table))) or 1.0
+    loss = Square().for_table(table / unit) if isinstance(game.loss, Square) else game.loss
+    return game._replace(experts=jax.device_put(table / unit), loss=loss), unit
 
 
 def is_valid(game: Game) -> Flag:

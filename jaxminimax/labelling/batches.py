@@ -32,12 +32,13 @@ def batch(known: Answered, rows: Sequence[int], stamps: Sequence[Stamp]) -> pd.D
     table, names = known.table, known.words.names
     # A second column named like an outcome would make the filled-in file ambiguous.
     details = [name for name in table.details.columns if name.lower() not in OUTCOME_NAMES]
-    answers = [None if np.isnan(value) else names[int(value)] for value in table.outcomes[list(rows)]]
+    values = table.outcomes[list(rows)] * (100 if known.keywords.get("percent") and not names else 1)
+    answers = [None if np.isnan(value) else names[int(value)] if names else f"{value:.15g}" for value in values]
     cells = [
         str(stamp.marked(row=row + 1, width=len(details) + 3, **({} if answer is None else {"known": ""})))
         for row, stamp, answer in zip(rows, stamps, answers, strict=True)
     ]
-    filled = pd.Series(answers, dtype="string").astype("Int64" if names == ("0", "1") else "string")
+    filled = pd.Series(answers, dtype="string").astype({("0", "1"): "Int64", (): "Float64"}.get(names, "string"))
     return beside_ids(table, list(rows), {PLAN_COLUMN: cells, table.outcome or "outcome": filled}, details)
 
 
@@ -61,10 +62,10 @@ def style(words: Words, page: Any) -> None:
     page.column_dimensions[letter].width = min(max(map(len, [*allowed, answers[0].value])), _WIDEST) + 5
     for cell in page[1]:
         cell.font = Font(bold=True)
-    if words.names != ("0", "1"):
+    if words.names not in (("0", "1"), ()):
         for cell in answers:
             cell.number_format = "@"  # or a class such as 1-2 would become a date
-    if len(answers) > 1:
+    if len(answers) > 1 and words.names:
         # A warning and no ban, since the true class may be one that no expert names.
         choice = DataValidation("list", _listing(allowed, page.parent), errorStyle="warning", allow_blank=True)
         choice.showErrorMessage, choice.error = True, "This is not in the list of answers."
@@ -162,7 +163,8 @@ def _is_blank_plan(frame: pd.DataFrame, table: Table, words: Words) -> bool:
         if any(_plain(cell) not in ("", _plain(was)) for cell, was in zip(frame[name], original, strict=True)):
             return False
     carried = np.array(["known" in stamp.marks for stamp in stamps], bool)
-    in_table = np.array([words.values.get(cells.word(answer), np.nan) for answer in answers]) == table.outcomes[rows]
+    given = [words.values.get(words.word(answer), np.nan) for answer in answers]
+    in_table = np.isclose(given, table.outcomes[rows], rtol=1e-13, atol=0)
     return bool(((answers == "") | (carried & in_table)).all())
 
 

@@ -259,7 +259,7 @@ def _header(data: bytes, answer: str) -> tuple[str, list[str], str] | None:
 
 def _line(row: Sequence[str], separator: str = ",", ending: str = "\n", quoted: Collection[str] = ()) -> bytes:
     def written(cell: str) -> str:
-        text = cell if re.fullmatch(r"-\d+", cell) else writer.guard(cell)
+        text = cell if re.fullmatch(r"-\d+(\.\d+)?", cell) else writer.guard(cell)
         return '"{}"'.format(text.replace('"', '""')) if cell in quoted or re.search(r'[,;\t|"\r\n]', cell) else text
 
     return f"{separator.join(map(written, row))}{ending}".encode()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxminimax.tables import Table, kinds
+from jaxminimax.tables import Table
 from jaxminimax.tables.stamps import Terms
 
 if TYPE_CHECKING:
@@ -33,7 +33,9 @@ class Mode:
     def for_table(self, table: Table, terms: Terms, dates_repeat: bool = False) -> "Mode":
         """With the default adviser filled in. It raises for flags that do not suit the table or each other."""
         if terms.buys:
-            kinds.check_counts_mistakes(table, "--cost" if terms.cost is not None else "--budget")
+            if table.levels or self.advice == "skill":
+                instead = "keep one level with --level P" if table.levels else "use --advice mixture"
+                raise ValueError(f"labels are bought one row and one quantile at a time: {instead}.")
             if not self.can_buy:
                 flag = "--live" if self.live else "--delay" if self.delay else "--switches"
                 raise ValueError(f"{flag} sees every outcome: leave it out, or leave out --cost and --budget.")

@@ -200,19 +200,9 @@ def precision_for(table: Table) -> AbstractContextManager[Any]:
     return jax.enable_x64(bool(jax.enable_x64.value or not table.class_names or spoiled))
 
 
-def in_own_unit(game: jm.Game) -> tuple[jm.Game, float]:
-    """Divide real predictions by their mean range, since forecasters' grids of rates are not free of the unit."""
-    if game.loss.outcome_count:
-        return game, 1.0
-    table = np.asarray(game.experts)
-    unit = float(np.mean(np.fmax.reduce(table) - np.fmin.reduce(table))) or 1.0
-    loss = jm.losses.Square().for_table(table / unit) if isinstance(game.loss, jm.losses.Square) else game.loss
-    return game._replace(experts=jax.device_put(table / unit), loss=loss), unit
-
-
 def decide(forecaster: jm.Forecaster, game: jm.Game, outcomes: np.ndarray, key: Any, full: bool = False) -> jm.Decision:
     """Play a game in its own unit, and give the predictions in the table's."""
-    game, unit = in_own_unit(game)
+    game, unit = rules.in_own_unit(game)
     made = play_rounds(forecaster, game, outcomes / unit, key, full=full)
     return replace(made, prediction=np.asarray(made.prediction) * unit)
 

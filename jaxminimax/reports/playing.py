@@ -24,7 +24,6 @@ from jaxminimax.reports.played import (
     Rows,
     decide,
     game_of,
-    in_own_unit,
     part_of,
     precision_for,
     rivals_for,
@@ -141,6 +140,7 @@ def finish_buying(known: Answered, buyer: Buyer, mode: Mode, show: Callable[[str
     decisions, standings, bound, blank, price = buyer.finish(table, show)
     results = comparison.beside(decisions)
     played = Played(table, terms, mode, "Guarded label-efficient", results, bounds.result()[0], bound, hidden=True)
+    played = _with_overshoot(played, game) if table.loss == "square" else played
     finished = known.skipped >= set(blank.tolist())
     return replace(played, standings=standings, unanswered=blank.tolist(), unanswered_price=price, finished=finished)
 
@@ -167,6 +167,7 @@ def _with_overshoot(played: Played, game: jm.Game) -> Played:
     """Raise the bound by the most that outcomes outside the loss's range can add to the regret."""
     low, high, rows = float(game.loss.low), float(game.loss.high), played.results.rows  # type: ignore[arg-type]
     outcomes, predictions = played.table.outcomes[rows].astype(game.dtype), played.results.decisions.prediction[rows]
+    outcomes = np.nan_to_num(outcomes, nan=low)  # the guarantee says that unseen ones must lie in the range
     outside, extra = int(np.count_nonzero((outcomes < low) | (outcomes > high))), 0.0
     if outside:
         long = rules.padded(game._replace(delay=0))
@@ -179,7 +180,7 @@ def _with_overshoot(played: Played, game: jm.Game) -> Played:
 def _bounds(game: jm.Game, key: Any) -> tuple[Any, jm.Estimate, jm.Estimate]:
     """Bound the game's value on both sides, and the regrets of `Minimax` and of Hedge, which may be the smaller."""
     if not game.is_binary or game.delay:
-        game, unit = in_own_unit(game)
+        game, unit = rules.in_own_unit(game)
         power = 2 if isinstance(game.loss, jm.losses.Square) else 1
         return jax.tree.map(lambda part: np.asarray(part) * unit**power, _general_bounds(rules.padded(game), key))
     exact = game.rounds <= np.log2(PLAYOUTS)

@@ -14,6 +14,7 @@ from jaxtyping import Bool, Int
 from jaxminimax.tables import cells, kinds
 from jaxminimax.tables.ids import named_as_id
 from jaxminimax.tables.kinds import Words, same_positive
+from jaxminimax.tables.predictions import without_separators
 from jaxminimax.tables.reader import read_plain
 from jaxminimax.tables.sheet import TableError, as_list, counted, listed
 from jaxminimax.tables.stamps import Stamp, Stamped, choose_terms, fingerprint, id_texts, is_piped
@@ -62,9 +63,9 @@ class Answered(NamedTuple):
 
     @property
     def words(self) -> Words:
-        return Words.of(self.table, self.keywords.get("positive"))
+        return Words.of(self.table, self.keywords.get("positive"), bool(self.keywords.get("percent")))
 
-    def with_answer(self, row: int, value: int | None) -> "Answered":
+    def with_answer(self, row: int, value: float | None) -> "Answered":
         """Return it with one more outcome, or with None a skip. `answers` stay as they were read."""
         if value is None:
             return self._replace(skipped=self.skipped | {row})
@@ -74,9 +75,9 @@ class Answered(NamedTuple):
 
     def origin(self, cost: float | None = None, budget: int | None = None, seed: int | None = None) -> Origin | None:
         """The terms that chose the most rows, as a top-up's do, among those that agree with the settings given."""
-        if not kinds.counts_mistakes(self.table):
-            return None
+        own = (self.keywords.get("loss") or "zero-one", self.keywords.get("level"))
         made = [Origin(file, stamp) for file in self.files for stamp in file.stamps if stamp and not stamp.picked]
+        made = [each for each in made if (each.stamp.scoring["loss"] or "zero-one", each.stamp.scoring["level"]) == own]
         counts = Counter((id(file), stamp.terms) for file, stamp in made)
 
         def rank(origin: Origin) -> tuple[bool, int, int]:
@@ -93,6 +94,8 @@ def read(source: Any, files: Sequence[Stamped], keywords: Mapping[str, Any], *, 
     A file that was made for another table is refused if `strict`, and otherwise joined on its ids, with a note.
     """
     keywords = {**keywords, "positive": _positive(files, keywords.get("positive"))}
+    if keywords.get("loss") is None and keywords.get("level") is None:
+        keywords |= next((each.scoring for file in files for each in file.stamps if each and not each.picked), {})
     own: dict[str, Any] = keywords | ({"unlabelled": True} if files else {})
     try:
         bare = read_plain(source, **own)
@@ -111,8 +114,6 @@ def added(bare: Table, files: Sequence[Stamped], keywords: Mapping[str, Any]) ->
     """The table with the answers of files that are known to be its own."""
     if not files:
         return Answered(bare, bare, (), (), keywords)
-    if not bare.classes:
-        raise TableError(f"{files[0].name} holds classes, but --loss {bare.loss} is for numbers: leave out that flag.")
     outcomes, classes = bare.outcomes.copy(), dict(bare.classes)
     notes = [note for note in bare.notes if not note.startswith("The outcome is blank")]
     answers: list[StoredAnswer] = []
@@ -122,13 +123,13 @@ def added(bare: Table, files: Sequence[Stamped], keywords: Mapping[str, Any]) ->
             known = outcomes[answer.row]
             if np.isnan(known):
                 outcomes[answer.row] = answer.value
-            elif known != answer.value and not _is_respelling(answer, bare):
+            elif not math.isclose(known, answer.value, rel_tol=1e-13) and not _is_respelling(answer, bare):
                 raise _contradiction(answer, [*answers, *found], bare, keywords)
         answers += found
     paths = tuple(file.path for file in files if file.path)
     names = list(bare.class_names)
     for answer in answers:
-        if answer.value == len(names):  # a new class, as it was first written
+        if names and answer.value == len(names):  # a new class, as it was first written
             names.append(answer.text)
     table = replace(
         bare,
@@ -210,7 +211,7 @@ def _answers(
     file: Stamped, table: Table, keywords: Mapping[str, Any], classes: dict[str, int], notes: list[str]
 ) -> list[StoredAnswer]:
     """The file's rows. Classes that are new are added to `classes`, and what was assumed to `notes`."""
-    words = Words.of(table, keywords.get("positive"))
+    words = Words.of(table, keywords.get("positive"), bool(keywords.get("percent")))
     if file.sheet and file.unended:
         last = cells.word(file.texts(file.answer_column(keywords.get("outcome"), table.outcome))[-1])
         if last and last not in words.values and any(word.startswith(last) for word in words.values):
@@ -221,6 +222,8 @@ def _answers(
     if file.sheet is None:
         return []
     column = file.answer_column(keywords.get("outcome"), table.outcome)
+    if file.is_plan and not words.names:
+        file.sheet = without_separators(file.sheet, [column])
     texts = file.texts(column)
     said = list(map(words.word, texts))
     rows = _rounds(file, table, column, np.array([bool(word) for word in said]))
@@ -243,8 +246,8 @@ def _answers(
 
 def _is_respelling(answer: StoredAnswer, table: Table) -> bool:
     """Whether the answer is the table's own outcome in another spelling, which the table keeps apart."""
-    own = table.outcomes[answer.row]
-    return not np.isnan(own) and cells.word(table.class_names[int(own)]) == cells.word(answer.text)
+    own, names = table.outcomes[answer.row], table.class_names
+    return bool(names) and not np.isnan(own) and cells.word(names[int(own)]) == cells.word(answer.text)
 
 
 def _contradiction(
@@ -266,7 +269,8 @@ def _meanings(
     """The outcome for each word of a column. New classes are added to `classes`, and what was assumed to `notes`."""
     assert file.sheet is not None
     said = list(map(words.word, file.texts(column)))
-    known = dict(words.values) | ({"0": 0, "1": 1} if file.holds_bits else {})
+    known = {word: words.values[word] for word in (*words.values, *said) if word in words.values}
+    known |= {"0": 0, "1": 1} if file.holds_bits else {}
     marked, gaps = (set(map(cells.word, as_list(keywords.get(name)))) for name in ("missing_outcome", "missing_value"))
     # A mark for a missing prediction may well be an answer, and what a labels file was given is never a mark.
     blank = {"", *(marked if marked and file.is_plan else (marked or gaps) - set(known))}
@@ -295,6 +299,8 @@ def _meanings(
 
 def _why_no_class(word: str, file: Stamped, words: Words) -> str | None:
     """Why a word that is none of the table's cannot be one more class."""
+    if not words.names:
+        return f"is no outcome: write {words.spelled()}"
     if words.binary and (words.positive is None or file.holds_bits):
         mend = ", or say which class counts as 1 with --positive VALUE" if file.is_plan and word != "-1" else ""
         mend += ", or pass --missing-outcome -1" * (word == "-1")

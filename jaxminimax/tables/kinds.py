@@ -1,13 +1,16 @@
 """The kinds of table that labels are bought for, and the words that people answer with."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Shaped
 
 from jaxminimax.tables import cells
 from jaxminimax.tables.cells import TRUTH
+from jaxminimax.tables.predictions import LARGEST
 from jaxminimax.tables.table import Table
 
 
@@ -18,12 +21,6 @@ def has_classes(table: Table) -> bool:
 def counts_mistakes(table: Table) -> bool:
     """Whether the loss is the chance of a wrong answer."""
     return table.loss in (None, "zero-one")
-
-
-def check_counts_mistakes(table: Table, command: str) -> None:
-    if not counts_mistakes(table):
-        mend = "leave out --loss" if table.classes else "label the rows by other means, and pass them as --outcomes"
-        raise ValueError(f"{command} counts wrong answers, and cannot use --loss {table.loss}: {mend}.")
 
 
 def named_classes(table: Table) -> int:
@@ -51,19 +48,38 @@ _PARTNERS = {"0": "1", "1": "0", "no": "yes", "yes": "no", "false": "true", "tru
 
 
 @dataclass(frozen=True)
+class Numbers(Mapping[str, float]):
+    """The value of every word that is a number or a percentage. They are too many to list."""
+
+    percent: bool
+
+    def __getitem__(self, word: str) -> float:
+        digits = word.removesuffix("%").rstrip()
+        if "," in digits or not cells.is_number(digits) or abs(float(digits)) > LARGEST:
+            raise KeyError(word)
+        return float(digits) / (100 if self.percent or word.endswith("%") else 1)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
 class Words:
     """The answers that a table allows.
 
     Attributes:
         values: the outcome for each word that needs no second thought.
-        names: for each outcome, the word that is offered and stored.
+        names: for each outcome, the word that is offered and stored. Real outcomes have none.
         own: the words that are classes, which are stored as they were given.
         positive: the class that is 1 in a game of one class against the rest.
         binary: whether outcomes are 0 or 1, and not classes.
         rest: the class of any other word, if the table may not gain a class.
     """
 
-    values: Mapping[str, int]
+    values: Mapping[str, Any]
     names: tuple[str, ...]
     own: frozenset[str]
     positive: str | None = None
@@ -71,7 +87,9 @@ class Words:
     rest: int | None = None
 
     @classmethod
-    def of(cls, table: Table, positive: object = None) -> "Words":
+    def of(cls, table: Table, positive: object = None, percent: bool = False) -> "Words":
+        if not table.class_names:
+            return cls(Numbers(percent), (), frozenset(), binary=False)
         if has_classes(table):
             last = len(table.class_names) - 1
             rest = None if counts_mistakes(table) or named_classes(table) > last else last
@@ -97,6 +115,8 @@ class Words:
 
     def word(self, text: str) -> str:
         """Read an answer in any case, unless it is exactly one of two spellings that the table keeps apart."""
+        if not self.names and re.fullmatch(r"\s*[-+−]?[1-9]\d?\d?,\d{3}\s*", text):
+            return text  # 1,020 may be either of two numbers
         return text.strip() if text.strip() in self.values else cells.word(text)
 
     def is_skip(self, word: str) -> bool:
@@ -104,18 +124,18 @@ class Words:
 
     def stored(self, word: str) -> str:
         """Spell one of `values` for a labels file: as a class, which means the same under any flags."""
-        return word if self.binary and word in self.own else self.names[self.values[word]]
+        return word if not self.names or (self.binary and word in self.own) else self.names[self.values[word]]
 
     def shows_any_cut(self, text: str) -> bool:
         """Whether this answer, cut short anywhere, could not pass for another. If it could, it is stored in quotes."""
         word, starts = cells.word(text), [cells.word(text[:size]) for size in range(1, len(text))]
         unmistakable = all(start not in self.values and word.startswith(start) for start in starts)
-        return text.isascii() and unmistakable and (word in self.values or not starts)
+        return text.isascii() and unmistakable and (word in self.own or not starts or self.binary)
 
     def allowed(self) -> list[str]:
         """One word for each answer that a person could give."""
         if not self.binary:
-            return list(self.names)
+            return list(self.names or ["a number such as 1020.5"])
         others = sorted(word for word in self.own if not self.values[word]) if self.names[0] not in self.own else []
         return [self.names[1], *others, self.names[0]]
 

@@ -102,10 +102,10 @@ def _shares(sheet: Sheet, name: str, parsed: cells.Numbers, percent: bool) -> np
 
 def read_reals(sheet: Sheet, names: list[str], truth: Outcomes, flags: Flags) -> Reading:
     """Read real outcomes. Any column of numbers is an expert, unless it counts the rows."""
-    sheet = _without_separators(sheet, [*names, truth.own.name] if truth.own else names)
+    sheet = without_separators(sheet, [*names, truth.own.name] if truth.own else names)
 
     def read(column: Column) -> np.ndarray:
-        source = sheet if column.rounds is None else _without_separators(column.sheet, [column.name])
+        source = sheet if column.rounds is None else without_separators(column.sheet, [column.name])
         parsed = cells.numbers(source.frame[column.name], flags.outcome_sentinels)
         if parsed.unreadable is not None:
             mend = "mend it, or pass --missing-outcome if it marks an unknown outcome"
@@ -134,7 +134,7 @@ def _has_marks(column: pd.Series) -> bool:
     return bool(pc.any(pc.match_substring_regex(strings.filter(unusual), MARKED)).as_py())
 
 
-def _without_separators(sheet: Sheet, names: Sequence[str]) -> Sheet:
+def without_separators(sheet: Sheet, names: Sequence[str]) -> Sheet:
     """Take out separators of thousands. "1,234" may be either of two numbers, so other cells must show the point."""
     names = [str(name) for name, dtype in sheet.frame[list(names)].dtypes.items() if dtype.kind not in "biufM"]
     rows = len(sheet.frame)

@@ -78,6 +78,12 @@ class Stamp:
         return dict(self.flags).get("positive")
 
     @property
+    def scoring(self) -> dict[str, Any]:
+        """The reader's keywords `loss` and `level`, on which the choice of rows depends."""
+        flags = dict(self.flags)
+        return {"loss": flags.get("loss"), "level": float(flags["level"]) if "level" in flags else None}
+
+    @property
     def row(self) -> int | None:
         """The round's index. The stamp counts from 1, as people do."""
         return int(self.marks["row"]) - 1 if "row" in self.marks else None
@@ -135,9 +141,9 @@ def fingerprint(table: Table) -> str:
         digest.update("".join(f"{cells.word(name)}\n" for name in table.class_names[:count]).encode())
         rows = (np.nan_to_num(row, nan=-1) + 0.0 for row in kinds.with_classes(table.experts, count))
     else:
-        rows = (np.abs(row) for row in table.experts)
+        rows = (np.abs(row) if table.class_names else np.nan_to_num(row, nan=np.inf) + 0.0 for row in table.experts)
     for row in rows:
-        digest.update(row.astype("<f4").tobytes())
+        digest.update(row.astype("<f4" if table.class_names else "<f8").tobytes())
     digest.update("\n".join(id_texts(table)).encode())
     return digest.hexdigest()[:16]
 

@@ -158,3 +158,12 @@ def test_a_class_is_never_mistaken_for_a_yes_or_no():
     assert values("spam", ham=0).items() >= {"spam": 1, "ham": 0, "y": 1, "0": 0}.items()
     assert values("2", **{"1": 0}) == {"1": 0, "2": 1, "other": 0}
     assert values("no") == {"yes": 0, "no": 1, "other": 0}
+
+
+def test_a_real_answer_that_is_cut_short_never_passes_for_another(pool, labelled):
+    labelled(pool, {0: "-12,5", 1: "45%"}, loss="absolute")
+    whole = FILE.read_bytes()
+    assert_array_equal(stored(pool), [-12.5, 0.45, NAN, NAN])
+    for size in range(whole.index(b"\np,"), whole.index(b"format")):
+        FILE.write_bytes(whole[:size])
+        assert not stored(pool, loss="absolute")[0] > -12.5

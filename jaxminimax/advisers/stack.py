@@ -240,6 +240,8 @@ def _scores(row: Row, weights: Basis) -> Float[Array, "slots columns"]:
 def _real_columns(game: Game, raw: Array, rounds: Array) -> Rounds:
     """Some columns with the rounds first, and who is awake in them. Nobody is in padding."""
     columns, awake = rules.open_columns(game, raw)
+    # Labels stay labels under every loss, since all their chances at once could fill the memory.
+    columns = raw.T if are_labels(raw) else columns
     return columns, awake & rules.is_real(game, rounds.astype(jnp.int32))[:, None]
 
 

@@ -114,7 +114,7 @@ class Guarded(Forecaster):
         if game.timing and isinstance(self.forecaster, AdaHedge):
             return PanelGuard(game, bind(adviser, game), self.slack)
         inner = with_delay(self.forecaster, game)
-        kind = LazyGuard if isinstance(inner, BallMinimax) and isinstance(game.experts, TraceNorm) else Guard
+        kind: Any = LazyGuard if isinstance(inner, BallMinimax) and isinstance(game.experts, TraceNorm) else Guard
         guard = kind(inner, with_delay(adviser, game), self.slack, game.is_late)
         return AdviceFirst(game, guard) if isinstance(guard.adviser, WholeGame) else guard
 
@@ -296,7 +296,7 @@ class LazyGuard(Guard):
     """Follows the advice in full while the last Φ shows that it can afford to, and plays the potential otherwise."""
 
     learner: BallMinimax
-    sweep = Learner.sweep  # type: ignore[assignment]
+    sweep = Learner.sweep
 
     def init(self, game: Game, key: Key) -> Any:
         state = super().init(game, key)

@@ -113,7 +113,7 @@ class Loss(Settings):
         ends = [np.nanmin(given), np.nanmax(given), *(end for end in (self.low, self.high) if end is not None)]
         typical = np.nanquantile(np.r_[given[:: len(given) // 4096 + 1], ends], np.linspace(0, 1, 16))
         points = np.sort(np.r_[np.linspace(min(ends), max(ends), 33), typical])
-        outcomes = points.clip(self.low, self.high) if ends[2:] else points
+        outcomes = np.clip(points, self.low, self.high) if ends[2:] else points
         with jax.ensure_compile_time_eval(), jax.enable_x64(), jax.numpy_dtype_promotion("standard"):
             if checks.is_traced(grid := _on_grid(self, points, outcomes)):
                 return

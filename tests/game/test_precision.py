@@ -61,8 +61,11 @@ def test_outcomes_show_the_harm_that_one_wild_expert_hides():
 
 
 @pytest.mark.parametrize("loss", [losses.Brier(), losses.Log()])
+@pytest.mark.long
 def test_labels_play_as_their_chances_do(loss):
-    labels, outcomes = RANDOM.integers(-1, 4, (3, 14)), RANDOM.integers(0, 4, 14)
+    random = np.random.default_rng(1)
+    outcomes = random.integers(0, 4, 14)
+    labels = np.where(random.random((3, 14)) < 0.6, outcomes, random.integers(-1, 4, (3, 14)))
     labels[:, 5] = -1
     chances = np.where(labels[..., None] < 0, np.nan, labels[..., None] == np.arange(4))
     narrow, wide = jm.Game(labels, loss.on_labels(4)), jm.Game(chances, loss)
@@ -71,6 +74,9 @@ def test_labels_play_as_their_chances_do(loss):
     own, plain = (jm.play(jm.Guarded(jm.Minimax()), game, outcomes) for game in (narrow, wide))
     assert_allclose(own.predictions, plain.predictions, atol=1e-6)
     assert_allclose(own.regret, plain.regret, rtol=1e-5)
+    if isinstance(loss, losses.Brier):
+        own, plain = (jm.advise(jm.advisers.Stack(), game, outcomes).predictions for game in (narrow, wide))
+        assert_allclose(own, plain, atol=1e-3)
     with pytest.raises(ValueError, match=r"experts\[0, 0\] is 4: give a class from 0 to 3"):
         jm.Game([[4]], loss.on_labels(4))
 

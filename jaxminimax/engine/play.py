@@ -109,21 +109,39 @@ def fitted(learner: Learner, game: Game, *others: Any) -> tuple[Learner, Game]:
 def play_rounds(learner: Learner, game: Game, outcomes: np.ndarray, key: Key, *, full: bool = False) -> Decision:
     """Play a checked game as `play` does, and return a decision for each of the outcomes, unscored."""
     learner, long = fitted(learner, game)
-    made = decisions(learner, long, rules.lengthened(outcomes.astype(game.dtype), long.rounds), key, full=full)
+    # A binary table's set-up is half of its compiling, and mostly matrix products, which need no optimiser.
+    opened = _roughly_opened(learner, long, key) if full and game.is_binary and not game.is_class else None
+    padded = rules.lengthened(outcomes.astype(game.dtype), long.rounds)
+    made = decisions(learner, long, padded, key, None, opened, full=full)
     return jax.tree.map(lambda leaf: rules.shortened(leaf, len(outcomes)), made)
+
+
+def _opened(learner: Learner, game: Game, key: Key) -> tuple[Learner, Any]:
+    learner = learner.prepare(game, key)
+    return learner, first_state(learner, game, key)
+
+
+_roughly_opened = executables.jit(_opened, cheap=True)
 
 
 @executables.jit
 @tracing.portable
 def decisions(
-    learner: Learner, game: Game, outcomes: PerRound, key: Key, weights: PerRound | None = None, *, full: bool = False
+    learner: Learner,
+    game: Game,
+    outcomes: PerRound,
+    key: Key,
+    weights: PerRound | None = None,
+    opened: Any = None,
+    *,
+    full: bool = False,
 ) -> Decision:
     """Stack a bound learner's decisions, with their probabilities and weights if `full`. Bad settings give NaN.
 
-    An outcome whose entry of `weights` is 0 is withheld.
+    An outcome whose entry of `weights` is 0 is withheld. `opened` is the prepared learner and its first state.
     """
-    learner, timing, sound = learner.prepare(game, key), game.timing, learner._is_sound() & rules.is_valid(game)
-    state, played, order = first_state(learner, game, key), game, None
+    timing, sound, played, order = game.timing, learner._is_sound() & rules.is_valid(game), game, None
+    learner, state = opened or _opened(learner, game, key)
     if timing:
         weights = jnp.where(jnp.isnan(outcomes) | timing.stale, 0, or_ones(weights, outcomes))
     if timing and not timing.is_in_order and not isinstance(learner, WholeGame):

@@ -65,16 +65,18 @@ def start(function: Callable[..., Output], *arguments: Any, cheap: bool = False)
     return _pool.submit(task)
 
 
-def jit(function: Callable[Arguments, Output], *, one_kernel: bool = False) -> Callable[Arguments, Output]:
+def jit(
+    function: Callable[Arguments, Output], *, one_kernel: bool = False, cheap: bool = False
+) -> Callable[Arguments, Output]:
     """`jax.jit` with static keyword-only arguments. In a task of `start` on a CPU, it keeps a light executable.
 
-    `one_kernel` suits a long loop of tiny operations.
+    `one_kernel` suits a long loop of tiny operations. `cheap` is as for `start`, whatever the task.
     """
     jitted = jax.jit(function, static_argnames=inspect.getfullargspec(inspect.unwrap(function)).kwonlyargs)
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **static: Arguments.kwargs) -> Output:
-        if (cheap := _cheap.get()) is None or jax.default_backend() != "cpu" or is_traced(args):
+        if (cheap_task := _cheap.get()) is None or jax.default_backend() != "cpu" or is_traced(args):
             return jitted(*args, **static)
         leaves, structure = jax.tree.flatten(args)
         shapes = structure, [jax.typeof(leaf) for leaf in leaves], static, jax.enable_x64.value, devices.chosen()
@@ -93,7 +95,7 @@ def jit(function: Callable[Arguments, Output], *, one_kernel: bool = False) -> C
                 lowered, needed = (
                     lower_as_one_kernel(renamed, *args) if one_kernel else (jax.jit(renamed).lower(*args), {})
                 )
-            _loaded[name] = _compile(lowered, max(map(np.size, leaves)), cheap, needed)
+            _loaded[name] = _compile(lowered, max(map(np.size, leaves)), cheap or cheap_task, needed)
             if folder:
                 _store(Path(folder, name), lowered, _loaded[name])
         return _loaded[name](*args)

@@ -188,7 +188,7 @@ def _bounds(game: jm.Game, key: Any) -> tuple[Any, jm.Estimate, jm.Estimate]:
     return (value, value), value, value
 
 
-@executables.jit
+@functools.partial(executables.jit, cheap=True)
 def _binary_value(table: jax.Array, key: Any, *, exact: bool) -> jm.Estimate:
     return jm.game_value(table, key=key, playouts=jm.Exact() if exact else PLAYOUTS)
 

@@ -1,6 +1,7 @@
 """A played table in plain words: the answer, then the guarantee, then the comparisons."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -93,10 +94,11 @@ def _forecast(table: Table, row: Fields) -> str:
     if not table.class_names:
         ends = [_number(table, row[end], 6) for end in ("lower", "upper") if math.isfinite(row.get(end, math.nan))]
         return _number(table, row["prediction"], 6) + (f", from {ends[0]} to {ends[1]}" if ends else "")
-    said, chances = (
-        each if isinstance(each, dict) else dict(zip(table.class_names, (1 - each, each), strict=True))
-        for each in (row["prediction"], row.get("probability", row["prediction"]))
-    )
+
+    def by_class(each: Any) -> dict[str, float]:
+        return each if isinstance(each, dict) else dict(zip(table.class_names, (1 - each, each), strict=True))
+
+    said, chances = by_class(row["prediction"]), by_class(row.get("probability", row["prediction"]))
     likeliest = sorted(said, key=lambda name: -said[name])
     if kinds.counts_mistakes(table):
         return f"{likeliest[0]} (probability {chances[likeliest[0]]:.1%})"

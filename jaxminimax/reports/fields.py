@@ -221,7 +221,8 @@ def _open_forecasts(played: Played) -> list[Fields]:
     names = table.class_names or [f"{level:g}" for level in table.levels or ()]
     found = {name: cells.text(table.details[name].iloc[rows]).to_pylist() for name in table.keys}
     found["id"] = cells.text(table.ids.iloc[rows]).to_pylist()
-    for name, values in (_forecasts(played, decisions) | {"final": played.settled}).items():
+    arrays: dict[str, Any] = _forecasts(played, decisions) | {"final": played.settled}
+    for name, values in arrays.items():
         found[name] = [dict(zip(names, own, strict=True)) if values.ndim == 2 else own for own in values[rows].tolist()]
     return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
 

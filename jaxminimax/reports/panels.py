@@ -38,7 +38,7 @@ def play_dated(table: Table, terms: Terms, mode: Mode, panel: Panel | None) -> P
     comparison, record = Comparison(table, game, rows, rivals, seeded(terms.seed)), ours.result()
     results = comparison.beside(replace(record.decision, query_probability=scored.astype(game.dtype), queried=scored))
     settled = timing.day < timing.closes[~known & ~timing.stale].min(initial=len(known))
-    bound = jm.Estimate(record.bound, np.zeros_like(record.bound))
+    bound = jm.Estimate(*np.array([record.bound, 0], record.bound.dtype))
     return Played(table, terms, mode, "Guarded AdaHedge", results, bound=bound, settled=settled, dated=game)
 
 

@@ -63,7 +63,7 @@ def prepare(table: Table, terms: Terms, mode: Mode, *, keep_order: bool, keep_wi
         notes += panel.notes
     if (np.diff(order) != 1).any():
         gaps = None if table.gaps is None else table.gaps[:, order]
-        ids, details = (each.iloc[order].reset_index(drop=True) for each in (table.ids, table.details))
+        ids, details = table.ids.iloc[order].reset_index(drop=True), table.details.iloc[order].reset_index(drop=True)
         table = replace(
             table, experts=table.experts[:, order], outcomes=table.outcomes[order], gaps=gaps, ids=ids, details=details
         )

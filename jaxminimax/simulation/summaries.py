@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxminimax import _checks as checks
 from jaxminimax.engine.play import Record
-from jaxminimax.game.regret import regret_so_far
+from jaxminimax.game import rules
 from jaxminimax.game.rules import Experts, Game, bare, unchecked
 from jaxminimax.kernels.blocks import matmul
 from jaxminimax.values.profile import profile
@@ -77,10 +77,7 @@ class RegretCurve:
 
     def __call__(self, record: Record, outcomes: Array, experts: Experts) -> dict[str, Array]:
         (game, predictions, outcomes), cuts = _as_played(experts, record, outcomes), _cuts(len(outcomes), self.count)
-        if game.is_class:
-            regret = _to_class(game, predictions, outcomes, cuts)
-        else:
-            regret = regret_so_far(game, predictions, outcomes, np.ones(len(outcomes), bool))[cuts[1:] - 1]
+        regret = (_to_class if game.is_class else _to_table)(game, predictions, outcomes, cuts)
         labels = jnp.cumsum(_sums(record.queried.astype(jnp.int32), cuts), dtype=jnp.int32)
         return {"round": jnp.asarray(cuts[1:], jnp.int32), "regret": regret, "labels": labels}
 
@@ -90,6 +87,20 @@ def _as_played(experts: Experts, record: Record, outcomes: Array) -> tuple[Game,
     if not (game := unchecked(experts)).is_open:
         return game, record.predictions, outcomes
     return bare(outcomes.T), jax.vmap(matmul)(record.predictions, outcomes), jnp.zeros(game.rounds, game.dtype)
+
+
+def _to_table(game: Game, predictions: Array, outcomes: Array, cuts: np.ndarray) -> Float[Array, " points"]:
+    """Sum the regret a window at a time, which is many times quicker than finding the leader on every round."""
+    width = int(np.diff(cuts).max())
+
+    def step(regrets: Array, window: Array) -> tuple[Array, Array]:
+        rounds = jnp.maximum(window[1] - width, 0) + jnp.arange(width, dtype=jnp.int32)
+        own, columns = rules.during(predictions, rounds), rules.columns(game, rounds)[0]
+        excess = jax.vmap(game.loss.regrets)(own, columns, rules.during(outcomes, rounds))
+        regrets += jnp.where(((rounds >= window[0]) & (rounds < window[1]))[:, None], excess, 0).sum(axis=0)
+        return regrets, regrets.max()
+
+    return lax.scan(step, jnp.zeros(game.count, game.dtype), jnp.asarray(np.c_[cuts[:-1], cuts[1:]], jnp.int32))[1]
 
 
 def _to_class(game: Game, predictions: Array, outcomes: Array, cuts: np.ndarray) -> Float[Array, " points"]:

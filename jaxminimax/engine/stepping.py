@@ -156,7 +156,8 @@ class Querying(Forecaster):
                 f"forecaster {self!r} does not see every outcome in turn, so it has no rule for a delay: "
                 "use Minimax or Guarded(Minimax()), or a Game in which no outcome is late."
             )
-        assumptions.check_worst_case(game, type(self).__name__)
+        if not game.is_open:
+            assumptions.check_worst_case(game, type(self).__name__)
         return self
 
 

@@ -66,6 +66,15 @@ def test_fixed_losses_play_as_the_table_of_those_losses_with_outcomes_of_0(learn
     np.testing.assert_allclose([regret, found["regret"]], expected, atol=1e-5)
 
 
+def test_forecaster_that_queries_learns_only_from_the_losses_that_it_buys():
+    forecaster, game = baselines.LabelEfficientHedge(0.3), jm.OpenGame(3, 14, best_loss=14)
+    found = one_game(forecaster, game, Fixed(SHORT))[1]
+    other = one_game(forecaster, game, Fixed(np.where(found["queried"], SHORT, 1 - SHORT)))[1]
+    assert 0 < found["queried"].sum() < 14
+    assert found["weights"].std() > 0
+    np.testing.assert_array_equal(other["weights"], found["weights"])
+
+
 class Hoarding(Soft):
     """Tries to keep each round's losses without paying for them."""
 

@@ -160,6 +160,7 @@ def noting_jit(calls: dict[Any, Any], jit: Any, function: Any = None, **options:
             calls[jitted] = (jax.config.jax_enable_x64, arguments, named)
         return jitted(*arguments, **named)
 
+    vars(call).update({name: getattr(jitted, name) for name in ("eval_shape", "lower", "trace")})
     return call
 
 

@@ -189,6 +189,8 @@ def _fit_unlabelled(game: Game) -> tuple[Basis, Filters]:
         log_odds = _dawid_skene(game.loss, everything, log_odds, _WHOLE_STEPS)
     # Two classes' scores differ by twice what each is from their mean.
     sample = _centred_votes(game.loss, chosen, game.dtype) * jnp.sqrt((2 if game.loss.has_classes else 1) / size)
+    # XLA fails to compile some widths for a GPU if it may fuse the votes' transposition into a product.
+    sample = lax.optimization_barrier(sample)
     weights = jnp.concatenate([log_odds[:, None], _components(lax.stop_gradient(sample))], axis=1)
     scores = matmul(sample, weights)
     moments = matmul(scores.T, scores)

@@ -114,7 +114,7 @@ EVERYTHING: dict[str, Job] = {name: job for name, job in DEFAULTS.items() if "ex
 def stream_step(experts: np.ndarray, outcomes: np.ndarray) -> None:
     stream = jm.Stream(len(experts), losses.Square())
     stream.predict(experts[:, 0])
-    stream.update(outcomes[0])
+    stream.learn(outcomes[0])
 
 
 def search_batch(experts: np.ndarray, outcomes: np.ndarray) -> None:

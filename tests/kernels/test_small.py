@@ -11,9 +11,9 @@ def test_this_xla_knows_every_compiler_option_but_the_one_that_it_is_known_to_ha
 
 
 def test_an_unknown_compiler_option_does_not_cost_the_others():
-    def passes(**options):
+    def kernels(**options):
         lowered = jax.jit(lambda values: jnp.sin(values) + 1).lower(jnp.ones(3))
-        return small.compile_with(lowered, {"xla_no_such_option": True} | options).as_text()
+        return small.compile_with(lowered, {"xla_no_such_option": True} | options).as_text().count("kind=kLoop")
 
-    assert "kind=kLoop" in passes()
-    assert "kind=kLoop" not in passes(xla_disable_hlo_passes="fusion,fusion-wrapper")
+    assert kernels() == 1
+    assert kernels(xla_disable_hlo_passes="fusion,fusion-wrapper") != 1

@@ -38,7 +38,8 @@ def batch(known: Answered, rows: Sequence[int], stamps: Sequence[Stamp]) -> pd.D
         str(stamp.marked(row=row + 1, width=len(details) + 3, **({} if answer is None else {"known": ""})))
         for row, stamp, answer in zip(rows, stamps, answers, strict=True)
     ]
-    filled = pd.Series(answers, dtype="string").astype({("0", "1"): "Int64", (): "Float64"}.get(names, "string"))
+    dtype: Any = {("0", "1"): "Int64", (): "Float64"}.get(names, "string")
+    filled = pd.Series(answers, dtype="string").astype(dtype)
     return beside_ids(table, list(rows), {PLAN_COLUMN: cells, table.outcome or "outcome": filled}, details)
 
 

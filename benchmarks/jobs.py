@@ -118,7 +118,7 @@ def stream_step(experts: np.ndarray, outcomes: np.ndarray) -> None:
 
 
 def search_batch(experts: np.ndarray, outcomes: np.ndarray) -> None:
-    search = jm.selection.Search(experts.round())
+    search = jm.selection.Search(experts.round(), key=jax.random.key(0))
     for _ in range(2):
         rows = search.ask(10)
         search.tell(rows, outcomes[rows].round())

@@ -27,38 +27,23 @@ nav:
   - Forecast:
       - docs/forecasting.md
       - docs/dates.md
+      - docs/python.md
       - docs/tables.md
-      - docs/command-line.md
-      - docs/interface.md
-      - docs/games.md
-      - docs/advice.md
-      - docs/classes.md
   - Spend few labels:
-      - docs/picking.md
       - docs/best-model.md
-      - docs/labelling.md
-      - docs/labelling-files.md
-      - docs/buying-labels.md
-      - docs/label-value.md
+      - docs/labels.md
   - Do research:
-      - docs/extending.md
-      - docs/simulation.md
       - docs/studies.md
-      - docs/study-format.md
+      - docs/classes.md
       - docs/exact.md
-      - docs/gradients.md
-      - docs/experiments.md
       - docs/teaching.md
-      - docs/teaching-reference.md
-      - docs/plots.md
-  - Check it:
-      - docs/devices.md
+      - docs/extending.md
+  - Look up:
+      - docs/commands.md
       - docs/performance.md
-      - docs/sources.md
       - docs/maths.md
-      - docs/maths-losses.md
-      - docs/teaching-maths.md
-  - CHANGELOG.md
+      - docs/sources.md
+      - CHANGELOG.md
   - Change it:
       - CONTRIBUTING.md
       - docs/architecture.md

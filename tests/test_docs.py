@@ -48,11 +48,21 @@ def test_examples_run(page, tmp_path, monkeypatch):
                 run_commands(text)
 
 
+def anchors(page):
+    text = re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", text, re.M)}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists()
+        assert not anchor or anchor in anchors(path)
 
 
-def test_no_page_is_over_200_lines():
-    assert [page.name for page in PAGES if page.read_text(encoding="utf-8").count("\n") > 200] == []
+def test_the_manual_is_short_and_each_page_has_an_example():
+    manual = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    assert len(manual) <= 18
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in manual) <= 23_000
+    assert [page.name for page in manual if not blocks(page)] == []

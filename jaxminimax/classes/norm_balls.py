@@ -1,7 +1,7 @@
 """Linear predictions and matrices of bounded norm. The oracle is the radius times the dual norm of the weights.
 
 Members may leave [0, 1], and sampled playouts then have no proof. So each class has a potential Φ that is at least h
-at the end, and at least the mean of its two next values on each round. docs/classes.md has the proofs.
+at the end, and at least the mean of its two next values on each round. docs/maths.md has the proofs.
 """
 
 import functools
@@ -221,7 +221,7 @@ class TraceNorm(Ball):
     """Every expert who predicts 1/2 + W[rows[t], columns[t]], for a matrix W of trace norm at most `radius`.
 
     Past a radius of 1/2 some members leave [0, 1]. Predictions are then clipped, and the rivals are the members that
-    stay inside. A record's regret to them is found from above, to within 0.1.
+    stay inside. A record's regret to them is found from above, to within 0.05, or as far as 2,000 steps get.
 
     A playout costs one top singular value. `Minimax` takes O((rows + columns)³) a round, which is slow on a large
     matrix, but `Guarded` pays that only when its advice has used up the slack. Rows plus columns may be up to 10,000.

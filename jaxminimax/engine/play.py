@@ -106,13 +106,17 @@ def fitted(learner: Learner, game: Game, *others: Any) -> tuple[Learner, Game]:
     return own if long is game else bind(learner, long), long
 
 
-def play_rounds(learner: Learner, game: Game, outcomes: np.ndarray, key: Key, *, full: bool = False) -> Decision:
+def play_rounds(
+    learner: Learner, game: Game, outcomes: np.ndarray, key: Key, weights: Any = None, *, full: bool = False
+) -> Decision:
     """Play a checked game as `play` does, and return a decision for each of the outcomes, unscored."""
     learner, long = fitted(learner, game)
     # A binary table's set-up is half of its compiling, and mostly matrix products, which need no optimiser.
     opened = _roughly_opened(learner, long, key) if full and game.is_binary and not game.is_class else None
-    padded = rules.lengthened(outcomes.astype(game.dtype), long.rounds)
-    made = decisions(learner, long, padded, key, None, opened, full=full)
+    padded, weights = jax.tree.map(
+        lambda own: rules.lengthened(own.astype(game.dtype), long.rounds), (outcomes, weights)
+    )
+    made = decisions(learner, long, padded, key, weights, opened, full=full)
     return jax.tree.map(lambda leaf: rules.shortened(leaf, len(outcomes)), made)
 
 

@@ -1,4 +1,4 @@
-"""Optimal strategies of short games, as linear and integer programs. docs/exact.md derives them."""
+"""Optimal strategies of short games, as linear and integer programs. docs/maths.md derives them."""
 
 import time
 from typing import Any, NamedTuple

@@ -29,7 +29,8 @@ def stochastic_value(
     """Compute the least expected regret against outcomes drawn from a known distribution.
 
     It is concave in the distribution, and its maximum is the value that `solve` finds for the same mask, or for
-    random queries at the same cost. It works under `jit`, `vmap` and `grad` in every argument.
+    random queries at the same cost. It works under `jit`, `vmap` and `grad` in every argument. It takes up to
+    24 rounds, or 15 at a cost.
 
     Args:
         experts: (N, T) predictions in [0, 1].

@@ -87,7 +87,7 @@ def compare_recommenders(
     """Take each user in turn as the new one, and forecast, in a random order, which of their items they liked.
 
     Every other user is an expert, who says 1/2 of an item not rated. A method learns an opinion only by paying to
-    ask for it, after its forecast. docs/experiments.md describes the five methods.
+    ask for it, after its forecast. docs/classes.md describes the five methods.
 
     Then play all users' ratings, in a random order and each seen after its forecast, as one game against
     `classes.TraceNorm`.

@@ -34,6 +34,7 @@ class Stream:
 
     It guards the aggregating algorithm under Brier loss, log loss and square loss with a range, or else AdaHedge.
     It works in float64, and draws no random numbers. A call that raises leaves the stream as it was.
+    It refuses values beyond ±10¹²³, or ±10²⁷⁷ under absolute and pinball loss.
 
     Args:
         count: N, the number of experts.

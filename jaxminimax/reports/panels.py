@@ -16,7 +16,7 @@ from jaxminimax.game import rules
 from jaxminimax.kernels.coins import seeded
 from jaxminimax.kernels.executables import start
 from jaxminimax.reports.mode import Mode
-from jaxminimax.reports.played import Comparison, Played, game_of, rivals_for
+from jaxminimax.reports.played import Comparison, Played, among_named_classes, game_of, rivals_for
 from jaxminimax.tables import Table
 from jaxminimax.tables.panels import Panel
 from jaxminimax.tables.stamps import Terms
@@ -31,14 +31,21 @@ def play_dated(table: Table, terms: Terms, mode: Mode, panel: Panel | None) -> P
     if panel is not None:
         dates = {"dates": panel.dates, "issued": panel.issued, "series": panel.series, "lag": mode.lag}
     game = jm.Game(undated.experts, undated.loss, **dates)
-    timing, ours = jax.device_get(game.timing), start(play_panel, mode.adviser, game, table.outcomes.astype(game.dtype))
+    timing, bounds = jax.device_get(game.timing), []
+
+    def play(game: jm.Game, named: np.ndarray) -> jm.Decision:
+        record = play_panel(mode.adviser, game, np.where(named, table.outcomes, np.nan).astype(game.dtype))
+        bounds.append(np.asarray(record.bound))
+        return record.decision
+
+    ours = start(among_named_classes, play, game, table.outcomes)
     scored = known & ~timing.stale
     rivals = {} if mode.advice == "skill" or mode.live or table.levels else rivals_for(table)
     rows = np.flatnonzero(scored if scored.any() else ~known)
-    comparison, record = Comparison(table, game, rows, rivals, seeded(terms.seed)), ours.result()
-    results = comparison.beside(replace(record.decision, query_probability=scored.astype(game.dtype), queried=scored))
+    comparison, made = Comparison(table, game, rows, rivals, seeded(terms.seed)), ours.result()
+    results = comparison.beside(replace(made, query_probability=scored.astype(game.dtype), queried=scored))
     settled = timing.day < timing.closes[~known & ~timing.stale].min(initial=len(known))
-    bound = jm.Estimate(*np.array([record.bound, 0], record.bound.dtype))
+    bound = jm.Estimate(*np.array([bounds[0], 0], game.dtype))
     return Played(table, terms, mode, "Guarded AdaHedge", results, bound=bound, settled=settled, dated=game)
 
 

@@ -1,6 +1,6 @@
 """A played table, with its scores and those of the experts, their plain vote or mean, and rival forecasters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -202,9 +202,27 @@ def precision_for(table: Table) -> AbstractContextManager[Any]:
 
 def decide(forecaster: jm.Forecaster, game: jm.Game, outcomes: np.ndarray, key: Any, full: bool = False) -> jm.Decision:
     """Play a game in its own unit, and give the predictions in the table's."""
-    game, unit = rules.in_own_unit(game)
-    made = play_rounds(forecaster, game, outcomes / unit, key, full=full)
+    own, unit = rules.in_own_unit(game)
+
+    def play(game: jm.Game, named: np.ndarray) -> jm.Decision:
+        return play_rounds(forecaster, game, outcomes / unit, key, None if named.all() else named, full=full)
+
+    made = among_named_classes(play, own, outcomes)
     return replace(made, prediction=np.asarray(made.prediction) * unit)
+
+
+def among_named_classes(play: Callable[..., jm.Decision], game: jm.Game, outcomes: np.ndarray) -> jm.Decision:
+    """Call `play(game, named)` without the classes that only outcomes name, lest they change earlier forecasts.
+
+    `named` flags the other rounds. Under 0-1 loss everyone is wrong on the rest, so they add no regret.
+    """
+    count, table = game.loss.outcome_count, np.asarray(game.experts)
+    if not isinstance(game.loss, jm.losses.ZeroOne) or (named := max(kinds.count_named(table), 2)) == count:
+        return play(game, np.ones(len(outcomes), bool))
+    narrow = game._replace(experts=jax.device_put(kinds.with_classes(table, named)), loss=jm.losses.ZeroOne(named))
+    made = play(narrow, ~(outcomes >= named))
+    own = jax.tree.map(lambda each: np.pad(each, [(0, 0), (0, count - named)]), (made.prediction, made.probabilities))
+    return replace(made, prediction=own[0], probabilities=own[1])
 
 
 def game_of(table: Table, delay: int = 0) -> jm.Game:

@@ -22,6 +22,7 @@ from jaxminimax.reports.played import (
     Comparison,
     Played,
     Rows,
+    among_named_classes,
     decide,
     game_of,
     part_of,
@@ -35,6 +36,8 @@ from jaxminimax.tables.stamps import Terms
 from jaxminimax.values.playouts import EXACT_BY_DEFAULT
 
 PLAYOUTS = 65_536
+# Predictions that span fewer of their own units than this are bounded in float32, which is several times quicker.
+_NARROW = 100
 _ours = functools.partial(decide, full=True)
 
 
@@ -147,10 +150,12 @@ def finish_buying(known: Answered, buyer: Buyer, mode: Mode, show: Callable[[str
 
 def _advised(game: jm.Game, table: Table, mode: Mode) -> jm.Decision:
     known = ~np.isnan(table.outcomes)
-    advice = jm.advise(mode.adviser, game, table.outcomes, observed=known)
-    return jm.Decision(
-        advice.predictions, known.astype(game.dtype), known, probabilities=advice.probabilities, weights=advice.weights
-    )
+
+    def play(game: jm.Game, named: np.ndarray) -> jm.Decision:
+        said, chances = jm.advise(mode.adviser, game, table.outcomes, observed=known & named), known.astype(game.dtype)
+        return jm.Decision(said.predictions, chances, known, probabilities=said.probabilities, weights=said.weights)
+
+    return among_named_classes(play, game, table.outcomes)
 
 
 def _for_all_rows(made: jm.Decision, rows: Rows, game: jm.Game, table: Table, mode: Mode) -> jm.Decision:
@@ -181,7 +186,12 @@ def _bounds(game: jm.Game, key: Any) -> tuple[Any, jm.Estimate, jm.Estimate]:
     """Bound the game's value on both sides, and the regrets of `Minimax` and of Hedge, which may be the smaller."""
     if not game.is_binary or game.delay:
         game, unit = rules.in_own_unit(game)
-        power = 2 if isinstance(game.loss, jm.losses.Square) else 1
+        power, table = 2 if isinstance(game.loss, jm.losses.Square) else 1, np.asarray(game.experts)
+        if not game.loss.outcome_count and np.nanmax(table) - np.nanmin(table) < _NARROW:
+            table = (table - np.nanmin(table)).astype(np.float32)
+            game = game._replace(
+                experts=jax.device_put(table), loss=game.loss._replace(low=None, high=None).for_table(table)
+            )
         return jax.tree.map(lambda part: np.asarray(part) * unit**power, _general_bounds(rules.padded(game), key))
     exact = game.rounds <= np.log2(PLAYOUTS)
     value = _binary_value((game if exact else rules.padded(game)).experts, key, exact=bool(exact))

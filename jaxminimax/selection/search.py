@@ -62,6 +62,7 @@ class Search:
 
     Call `ask` and `tell` in turns until `ask` returns no rows. A model that gives chances answers with its likeliest
     class, ties are shared, and a gap is wrong. The certificate is about this table, and holds whenever you stop.
+    A search takes up to 4,096 models and 2²⁸ entries, and does not run under `jit`.
 
     Args:
         experts: (N, T) integer labels with -1 for a gap; (N, T) chances of a 1 or (N, T, K) chances, with NaN for a

@@ -49,7 +49,7 @@ def _to_stderr(note: str) -> None:
 
 
 def read(path: str | os.PathLike[str], *, notify: Callable[[str], None] = _to_stderr) -> Study:
-    """Read the study in a TOML file, which docs/study-format.md describes.
+    """Read the study in a TOML file, which docs/commands.md describes.
 
     Args:
         path: the file. Paths inside it start from its folder.

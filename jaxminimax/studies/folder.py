@@ -1,6 +1,6 @@
 """A study's folder: `study.json`, a file in `games/` for each finished batch, and an empty `study.lock`.
 
-Files appear whole or not at all, and one run at a time writes to it. docs/study-format.md describes them.
+Files appear whole or not at all, and one run at a time writes to it. docs/commands.md describes them.
 """
 
 import contextlib

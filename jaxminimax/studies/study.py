@@ -37,7 +37,7 @@ class Study:
     """Every forecaster against every adversary on every table, at every cost and every swept setting.
 
     Each axis takes one entry, a list, or a dict from names to entries. Each combination plays the games that
-    `simulate` would with the same key.
+    `simulate` would with the same key. The limits are 100,000 rows, and 10⁸ games in all.
 
     Args:
         tables: (N, T) arrays, games, classes, what `tables.read` returns, or `Generated` families.

@@ -25,9 +25,12 @@ def counts_mistakes(table: Table) -> bool:
 
 def named_classes(table: Table) -> int:
     """Count the classes that the experts name. Those come first, and no answer changes them."""
-    if table.experts.ndim == 3:
-        return int(np.flatnonzero((table.experts > 0).any(axis=(0, 1))).max(initial=0)) + 1
-    return int(table.experts.max()) + 1 if has_classes(table) else 2
+    return count_named(table.experts) if table.experts.ndim == 3 or has_classes(table) else 2
+
+
+def count_named(experts: Shaped[np.ndarray, "experts rounds *classes"]) -> int:
+    """Count the classes up to the last that an expert names, or gives a chance."""
+    return int((np.flatnonzero((experts > 0).any(axis=(0, 1))) if experts.ndim == 3 else experts).max(initial=0)) + 1
 
 
 def with_classes(experts: Shaped[np.ndarray, "experts rounds *classes"], count: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Stamps, and the plans and labels files that carry one on each row. docs/labelling-files.md gives the formats."""
+"""Stamps, and the plans and labels files that carry one on each row. docs/commands.md gives the formats."""
 
 import contextlib
 import csv

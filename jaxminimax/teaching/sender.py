@@ -181,6 +181,9 @@ def teach(
 ) -> Lesson:
     """Choose examples on which every hypothesis with the fewest mistakes is acceptable.
 
+    A rival may need up to 100,000 covers, or 10,000 under noise with more than two classes. The integer program may
+    have up to 2,000,000 entries.
+
     Args:
         hypotheses: (N, T) classes from 0, a row each. −1 is no answer, which is always wrong and is never sent.
         target: the index of the row to send.

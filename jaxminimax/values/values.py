@@ -42,7 +42,8 @@ def game_value(
         experts: (N, T) predictions in [0, 1], a `Game`, or one of `jaxminimax.classes`.
         history: (t,) the outcomes so far, or in the binary game a `Position`. Other losses take one only if short.
         key: needed whenever playouts are sampled.
-        playouts: None, a count, `Exact()`, `Hadamard(count)`, `Independent(count)` or `Given(sigma)`.
+        playouts: None, a count, `Exact()`, `Hadamard(count)`, `Independent(count)` or `Given(sigma)`. None is exact
+            with at most 12 rounds left, and otherwise 4,096 playouts.
         temperature: softens the maximum over experts, which raises the value by at most temperature · ln N.
         mesh: devices to spread the playouts over. The result is the same, to rounding.
 

@@ -126,3 +126,15 @@ def test_only_a_lone_and_unusual_spike_is_wild():
     assert wild(plain, (50, slice(3), np.nan), (50, 4, -999)) == []
     assert wild(np.zeros((200, 5)), (50, 0, 3)) == []
     assert wild(plain[:, [0, 0, 1]] + [0, 1e-3, 0]) == []
+
+
+@pytest.mark.parametrize("flags", ["", pytest.param("--lag 2", marks=pytest.mark.long)])
+def test_a_class_that_only_the_last_outcome_names_changes_no_earlier_forecast(run, flags):
+    rng = np.random.default_rng(0)
+    truth = rng.choice(list("abc"), 30)
+    votes = {name: np.where(rng.random(30) < 0.6, truth, rng.choice(list("abc"), 30)) for name in ("p", "q", "r", "s")}
+    frame = pd.DataFrame(votes).assign(date=range(30), outcome=truth)
+    before, after = (forecast(run, each, flags)[1] for each in (frame, frame.assign(outcome=[*truth[:-1], "d"])))
+    columns = [f"{kind}_{name}" for kind in ("prediction", "probability") for name in "abc"]
+    np.testing.assert_allclose(after[columns], before[columns], atol=1e-5)
+    assert not after["prediction_d"].any()

@@ -1,4 +1,4 @@
-"""What learned advice costs: `python benchmarks/advice_speed.py [play] [stream] [live]`."""
+"""What learned advice costs: `python benchmarks/advice_speed.py [play] [hand] [stream] [live]`."""
 
 import functools
 import subprocess
@@ -29,6 +29,36 @@ def play() -> None:
         f"play at 256 × 16,384: Stack {stack.best:.3f} s, Leader {leader.best:.3f} s, {stack.best / leader.best:.1f}×"
     )
     print(f"  compiling: Stack {stack.compilation:.1f} s, Leader {leader.compilation:.1f} s", flush=True)
+
+
+class RecentMean(jm.Forecaster):
+    """A user's own forecaster."""
+
+    def init(self, game: jm.Game, key: None) -> float:
+        return 0.5
+
+    def step(self, state: jax.Array, row: jm.Row) -> tuple[jax.Array, jm.Decision]:
+        return state, jm.Decision(state)
+
+    def observe(self, state: jax.Array, row: jm.Row, feedback: jm.Feedback) -> jax.Array:
+        return state + 0.1 * (feedback.outcome - state)
+
+
+def hand() -> None:
+    """A `decide` and an `update` under the guard, of a user's forecaster beside `Minimax`."""
+    random = np.random.default_rng(0)
+    table, outcomes = random.random((EXPERTS, 2000), np.float32), random.integers(0, 2, STEPS).tolist()
+
+    def stepped(forecaster: jm.Forecaster, state: object) -> None:
+        for outcome in outcomes:
+            decision = forecaster.decide(table, state)
+            float(decision.prediction)
+            state = forecaster.update(table, state, decision, outcome)
+
+    both = jm.Guarded(RecentMean()), jm.Guarded(jm.Minimax())
+    jobs = (functools.partial(stepped, each, each.start(table, key=jax.random.key(0))) for each in both)
+    own, minimax = (1e6 * timing.best / STEPS for timing in side_by_side(*jobs, repeats=5))
+    print(f"a guarded step by hand: a user's forecaster {own:.0f} µs, Minimax {minimax:.0f} µs", flush=True)
 
 
 def fed(stream: jm.Stream, rows: np.ndarray, outcomes: list[float]) -> None:
@@ -69,5 +99,5 @@ def live() -> None:
 
 if __name__ == "__main__":
     print(hardware())
-    for part in sys.argv[1:] or ("play", "stream", "live"):
-        {"play": play, "stream": stream, "live": live}[part]()
+    for part in sys.argv[1:] or ("play", "hand", "stream", "live"):
+        {"play": play, "hand": hand, "stream": stream, "live": live}[part]()

@@ -6,6 +6,9 @@ import importlib.util
 import itertools
 import os
 
+# LAPACK's threads spin while they wait, which starves a second worker.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 import pytest
 

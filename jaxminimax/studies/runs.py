@@ -67,7 +67,7 @@ class Case(NamedTuple):
 class Table:
     """A game without its values, since all of a study's at once may not fit. `make` builds it again.
 
-    If a `family` draws a table for each game, this is the first game's.
+    If a `family` draws a table for each game, this is the first game's, and `make` is a partial of its (N, T).
     """
 
     def __init__(self, case: Case, make: Callable[[], Game], game: Game) -> None:
@@ -123,7 +123,7 @@ class Run(NamedTuple):
 
     def redrawn(self) -> Redrawn:
         table, adversary = cast(Any, self.table), self.adversary
-        player, shape = _sweepable(self.forecaster.value), (table.count or -1, table.rounds)
+        player, shape = _sweepable(self.forecaster.value), table.make.args[0]
         return Redrawn(player, cast(Game, None), adversary.value, table.family, shape, adversary.of)
 
 

@@ -231,3 +231,17 @@ def test_spoilt_games_are_not_saved(tmp_path):
     ):
         small_study(forecasters=Echo(np.nan)).run(tmp_path)
     assert not list(tmp_path.rglob("*.npz"))
+
+
+@pytest.mark.long
+def test_a_family_of_classes_is_drawn_for_each_game_at_the_size_asked_for():
+    sizes = set()
+
+    def stumps(key, count, rounds):
+        sizes.add((count, rounds))
+        return jm.classes.Stumps(jax.random.uniform(key, (rounds, count)))
+
+    family = jm.studies.Generated(stumps, experts=2, rounds=5, per_game=True)
+    study = jm.studies.Study(family, jm.Minimax(), jm.adversaries.Coin(), games=2, key=jax.random.key(0))
+    assert study.run().table["games"].tolist() == [2]
+    assert sizes == {(2, 5)}

@@ -1,6 +1,6 @@
 """The `forecast` command as a user runs it: its scores on real panels, and its time and memory.
 
-    python benchmarks/commands.py scores DATA         # DATA holds the public tables of docs/sources.md
+    python benchmarks/commands.py scores DATA         # DATA holds the public tables of docs/performance.md
     python benchmarks/commands.py start DATA --beside CHECKOUT
     python benchmarks/commands.py hub DATA
     python benchmarks/commands.py growth

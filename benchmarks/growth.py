@@ -1,6 +1,6 @@
 """Draw how regret + cost × labels grows with the length of the game, with fitted exponents beside theory's.
 
-Run: python benchmarks/growth.py [--output docs/images/growth.png] [--folder FOLDER]
+Run: python benchmarks/growth.py [--output growth.png] [--folder FOLDER]
 """
 
 import argparse
@@ -51,7 +51,7 @@ def draw(table: pd.DataFrame, fits: pd.DataFrame) -> Figure:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("docs/images/growth.png"))
+    parser.add_argument("--output", type=Path, default=Path("growth.png"))
     parser.add_argument("--folder", type=Path, help="save the games here, so that a second run resumes")
     options = parser.parse_args()
     options.output.parent.mkdir(parents=True, exist_ok=True)

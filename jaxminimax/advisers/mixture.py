@@ -105,8 +105,9 @@ class Ridge(Result):
         chunks = in_chunks((without_loss(rows), even, outcomes, counts, seen), _CHUNK)
 
         def step(ridge: Ridge, now: Any) -> tuple[Ridge, Any]:
-            new = ridge.after(replace(now[0], loss=rows.loss), *now[1:4], zero)
-            return jax.tree.map(partial(jnp.where, now[4]), new, ridge), ridge.weights(now[1])
+            row, shares, outcome, number, is_seen = now
+            new = ridge.after(replace(row, loss=rows.loss), shares, outcome, number, zero)
+            return jax.tree.map(partial(jnp.where, is_seen), new, ridge), ridge.weights(shares)
 
         def joined(ridge: Ridge, chunk: tuple[Ridge, Array]) -> tuple[Ridge, Ridge]:
             own, (gram, moments) = chunk[0], ridge._faded(chunk[0].size, chunk[1], zero)

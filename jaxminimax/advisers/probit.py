@@ -91,7 +91,7 @@ def _swept(mean: Array, covariance: Array, slots: Array, answers: Array, seen: A
         return prior + each(matmul)(slots, offsets), directions, *rest
 
     def step(guess: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
-        totals, directions, roots, gains, _ = beliefs(*guess)
+        totals, directions, roots, gains = beliefs(*guess)[:4]
         if not binary:
             # The observations leave out how the rivals shift, so full steps overshoot, and on sorted rows diverge.
             moves = totals - guess[0]

@@ -124,9 +124,9 @@ class DailySkill(WholeGame):
             def close(records: Records, date: tuple[Index, Array]) -> tuple[Records, None]:
                 rows, seen = timing.dates.at(date[0])
                 seen &= date[1] & (weights[rows] > 0)
-                inputs = entry((panel, carry[1], outcomes), rows)
+                closing, made, ends = entry((panel, carry[1], outcomes), rows)
                 return tracing.cond(
-                    seen.any(), lambda own: self._learn(own, *inputs, seen), lambda own: own, records
+                    seen.any(), lambda own: self._learn(own, closing, made, ends, seen), lambda own: own, records
                 ), None
 
             records, (rows, real) = tracing.scan(close, carry[0], timing.closing.at(day))[0], timing.days.at(day)
@@ -158,7 +158,7 @@ class DailySkill(WholeGame):
         powers = jnp.array(_POWERS, dtype) / (2 if self._is_square else 1)
         recent = jnp.minimum(dates, _RECENT_DATES)
         shift = jax.vmap(self._typical_error)(records.all_errors, self._levels) * recent / (recent + 4)
-        slopes = None if records.moments is None else _ridge(*records.moments, dates)
+        slopes = None if records.moments is None else _ridge(records.moments[0], records.moments[1], dates)
 
         def candidates(row: Panel) -> tuple[Array, Array]:
             def weights(skill: PerExpert, power: Number) -> PerExpert:
@@ -271,7 +271,7 @@ def panel_of(game: Game) -> Panel:
     median = jax.vmap(_median)(panel, even)
     spread = (even * jnp.abs(columns - median[:, None]).mean(axis=2)).sum(axis=1)
 
-    def add_day(sums: Array, day: Index) -> tuple[Array, Array]:
+    def add_day(sums: Array, day: Index) -> tuple[Array, tuple[Array, Array]]:
         rows, real = timing.days.at(day)
         tracks = jnp.asarray(timing.track)[rows]
         new = jnp.stack([spread[rows], jnp.ones_like(spread[rows])], axis=1)

@@ -69,7 +69,9 @@ def pick(
         known, stored = files.read(source, replace(reader, unlabelled=True)), None
     else:
         known, stored = files.read_with_labels(source, reader, labels, output)
-    kinds.check_counts_mistakes(known.table, "pick")
+    if not kinds.counts_mistakes(known.table):
+        mend = "leave out --loss" if known.table.classes else "it needs a table of classes or of probabilities"
+        raise ValueError(f"pick scores classes, and cannot use --loss {known.table.loss}: {mend}.")
     files.check(known, output, plot, force=force)
     is_backtest = not np.isnan(known.bare.outcomes).any()
     if labels is None and output is None and np.isnan(known.table.outcomes).all():

@@ -243,7 +243,7 @@ class Layout:
 
     def tree(self, flat: Flat) -> Any:
         """Rebuild the pytree."""
-        return self._structure.unflatten(self.named(flat).values())
+        return jax.tree.unflatten(self._structure, self.named(flat).values())
 
 
 class Steps:
@@ -288,7 +288,7 @@ class Steps:
         """That state, flat."""
         return np.asarray(jax.jit(lambda: self.flat(self.first()))())
 
-    def step(self, state: Flat, inputs: Flat) -> tuple[Flat, Flat]:
+    def step(self, state: Flat, inputs: Array) -> tuple[Flat, Flat]:
         """Close the round that is due, and open the next. `inputs` is that outcome and round, the index and the row."""
         due, given = inputs[2 : 2 + self.round.size], inputs[2 + self.round.size :].reshape(self.rules.shape)
         after, opened = self.open(

@@ -69,8 +69,9 @@ class PanelGuard(WholeGame):
 
         def play_day(copies: Any, day: tuple[Index, PerExpert]) -> tuple[Any, PerExpert]:
             # A copy plays again only after this day has closed, so it may learn at once.
-            own = entry(copies, day[0])
-            return with_entry(copies, day[0], adapt(*own, day[1], jnp.abs(day[1]).min())), adaptive_weights(*own)
+            tally, gap = entry(copies, day[0])
+            learned = adapt(tally, gap, day[1], jnp.abs(day[1]).min())
+            return with_entry(copies, day[0], learned), adaptive_weights(tally, gap)
 
         first = (Tally.opening(self.game), jnp.zeros((), losses.dtype))
         copies = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (timing.day_slots, *leaf.shape)), first)
@@ -106,9 +107,8 @@ class PanelGuard(WholeGame):
             fits = 2 * risk <= jnp.maximum(slack, 0)
             share = jnp.where(fits, 1, jnp.maximum(slack, 0) / (2 * jnp.where(fits, 1, risk)))
             reserved = jnp.where(share > 0, share * risk, 0)
-            cost = jnp.where(
-                real & seen[own], jax.vmap(extra_loss, (0, 0, 0, None))(*entry((safe, target, outcomes), own), share), 0
-            )
+            extra = jax.vmap(extra_loss, (0, 0, 0, None))(safe[own], target[own], outcomes[own], share)
+            cost = jnp.where(real & seen[own], extra, 0)
             return (slack - reserved, credits.at[timing.day_closes[day]].add(reserved - cost.sum())), share
 
         # Entry d is what the slack gains on day d. The last is for the days that are still open at the end.
@@ -136,7 +136,7 @@ class PanelGuard(WholeGame):
         if isinstance(game.loss, Square):
             # An outcome beyond its row's experts can overdraw the slack, by 2 · width · |move|. A day's squared moves
             # sum to at most half the slack, which never passes the grant plus width² a row.
-            width = jnp.asarray(game.loss.high - game.loss.low, game.dtype)
+            width = jnp.asarray(game.loss.high, game.dtype) - jnp.asarray(game.loss.low, game.dtype)
             slack += timing.day_slots * width * safe_sqrt(2 * timing.days.widest * (slack + game.rounds * width**2))
         return Bound(certain(hedges.sum() + slack), safe_delay=0, allows_delay=True)
 

@@ -18,7 +18,7 @@ from jaxminimax.kernels.blocks import indices, matmul
 
 def seeded(seed: int) -> PRNGKeyArray:
     """Return the key that a seed under 2^32 has under JAX's default settings, whatever its settings are."""
-    return jax.random.wrap_key_data(np.array([0, seed], np.uint32), impl="threefry2x32")
+    return jax.random.wrap_key_data(jax.device_put(np.array([0, seed], np.uint32)), impl="threefry2x32")
 
 
 def stream(key: PRNGKeyArray, name: str) -> PRNGKeyArray:

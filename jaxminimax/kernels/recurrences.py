@@ -49,7 +49,8 @@ def guess_and_check(attempt: Attempt, state: Any, inputs: Any, guesses: Any, win
     rounds = len(jax.tree.leaves(guesses)[0])
     size = min(window, rounds + 1)
     inputs, guesses = _padded((inputs, guesses), size)
-    offsets, unsigned = jnp.arange(size, dtype=jnp.int32), {"axis": 0, "allow_negative_indices": False}
+    offsets = jnp.arange(size, dtype=jnp.int32)
+    unsigned: dict[str, Any] = {"axis": 0, "allow_negative_indices": False}
 
     def one_pass(carry: tuple[Array, Any, Any]) -> tuple[Array, Any, Any]:
         # A start of −1 marks the first pass. After it, a window's first guess always comes from the true state.
@@ -59,7 +60,9 @@ def guess_and_check(attempt: Attempt, state: Any, inputs: Any, guesses: Any, win
         stands |= (offsets == 0) & (start >= 0)
         kept = jnp.minimum(jnp.where(stands, size - 1, offsets), rounds - first).min()
         state = jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, kept, keepdims=False, **unsigned), states)
-        guesses = jax.tree.map(lambda *both: lax.dynamic_update_slice_in_dim(*both, first, **unsigned), guesses, new)
+        guesses = jax.tree.map(
+            lambda old, part: lax.dynamic_update_slice_in_dim(old, part, first, **unsigned), guesses, new
+        )
         return first + kept, state, guesses
 
     _, state, guesses = tracing.while_loop(lambda carry: carry[0] < rounds, one_pass, (jnp.int32(-1), state, guesses))

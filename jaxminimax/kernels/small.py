@@ -46,7 +46,8 @@ def lower_as_one_kernel(function: Callable[..., Any], *like: Any, **placing: Any
 @functools.cache
 def _synchronous_cpu() -> SingleDeviceSharding:
     """Open a second CPU client. JAX's own hands each call to another thread, which takes longer than a small one."""
-    return SingleDeviceSharding(xla_client.make_cpu_client(asynchronous=False, num_devices=1).devices()[0])
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return SingleDeviceSharding(client.devices()[0])
 
 
 def compile_with(lowered: Lowered, options: dict[str, Any]) -> Compiled:

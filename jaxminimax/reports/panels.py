@@ -34,7 +34,9 @@ def play_dated(table: Table, terms: Terms, mode: Mode, panel: Panel | None) -> P
     timing, bounds = jax.device_get(game.timing), []
 
     def play(game: jm.Game, named: np.ndarray) -> jm.Decision:
-        record = play_panel(mode.adviser, game, np.where(named, table.outcomes, np.nan).astype(game.dtype))
+        record = play_panel(
+            mode.adviser, game, jax.device_put(np.where(named, table.outcomes, np.nan).astype(game.dtype))
+        )
         bounds.append(np.asarray(record.bound))
         return record.decision
 

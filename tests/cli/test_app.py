@@ -72,7 +72,6 @@ def test_the_examples_in_the_help_parse():
         ("forecast full.csv --loss square --advice stack", 1, "use --advice mixture"),
         ("forecast full.csv --live --cost 0.1", 1, "leave out --cost"),
         ("forecast full.csv --delay 2 --budget 9", 1, "--delay sees every outcome"),
-        ("forecast full.csv --loss log --cost 0.1", 1, "leave out --loss"),
         ("forecast full.csv --switches 1 --loss brier", 1, "--advice mixture"),
         ("forecast full.csv --switches 1 --live", 1, "cannot go with --live"),
         ("plan pool.csv", 2, "--budget"),
@@ -85,7 +84,7 @@ def test_the_examples_in_the_help_parse():
         ("pick pool.csv", 1, "--labels FILE"),
         ("pick full.csv --confidence 95", 2, "95% is 0.95"),
         ("pick full.csv --tolerance 1", 2, "0.01"),
-        ("plan pool.csv --budget 9 --loss log", 1, "leave out --loss"),
+        ("pick full.csv --loss log", 1, "leave out --loss"),
         ("study absent.toml", 1, "does not exist"),
     ],
 )

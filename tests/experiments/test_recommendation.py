@@ -13,7 +13,7 @@ RATINGS = jm.experiments.example_ratings(12, 8, density=0.8)
 @pytest.fixture(scope="module")
 def comparison(tmp_path_factory):
     RATINGS.to_csv(path := tmp_path_factory.mktemp("ratings") / "ratings.csv", index=False)
-    return jm.experiments.compare_recommenders(path, key=KEY, liked=7, costs=[0, 0.4], neighbours=3)
+    return jm.experiments.compare_recommenders(path, key=KEY, liked=7, costs=[0, 0.1], neighbours=3)
 
 
 @pytest.mark.long
@@ -33,9 +33,9 @@ def test_all_who_ask_get_the_same_count_of_questions_and_pay_for_them(comparison
     assert (asking.groupby(["user", "cost"])["questions"].nunique() == 1).all()
     assert (asking["questions"] <= asking["items"]).all()
     table = comparison.to_frame().set_index(["cost", "method"])
-    dear = table.loc[0.4]
+    dear = table.loc[0.1]
     assert 0 < dear["questions"]["guarded"] < table.loc[0]["questions"]["guarded"]
-    np.testing.assert_allclose(dear["total"], dear["mistakes"] + 0.4 * dear["questions"])
+    np.testing.assert_allclose(dear["total"], dear["mistakes"] + 0.1 * dear["questions"])
     np.testing.assert_allclose(dear["gain"], dear["total"]["item popularity"] - dear["total"], atol=1e-9)
 
 

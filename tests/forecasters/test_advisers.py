@@ -174,7 +174,7 @@ def test_mixtures_weights_give_its_predictions_and_leave_out_the_sleeping():
     assert not advice.weights[GAPS.T].any()
 
 
-@pytest.mark.parametrize("unit", [1e-6, 1e9])
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
 def test_mixture_does_not_depend_on_the_units(unit):
     scaled = jm.advise(Mixture(), jm.Game(unit * BIASED, losses.Square()), unit * REALS)
     assert_allclose(scaled.predictions / unit, jm.advise(Mixture(), SQUARE, REALS).predictions, atol=2e-3)

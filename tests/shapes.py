@@ -25,7 +25,8 @@ def checked(function):
     return beartype.beartype(function, conf=options)
 
 
-jaxtyping.install_import_hook([f"jaxminimax.{part}" for part in ("kernels", "game", "forecasters")], "__main__.checked")
+PARTS = ("kernels", "losses", "game", "values", "forecasters")
+jaxtyping.install_import_hook([f"jaxminimax.{part}" for part in PARTS], "__main__.checked")
 
 import jax
 import numpy as np

@@ -56,6 +56,7 @@ def test_quantities_profile_and_play(x64, playouts, temperature):
     assert_right_and_finite(everything)
 
 
+@pytest.mark.long
 def test_a_count_in_a_long_game(x64):
     assert_right_and_finite(lambda experts: jm.game_value(experts, key=KEY, playouts=32).mean, rounds=1100)
 
@@ -79,6 +80,7 @@ def test_other_forecasters(x64, forecaster):
     assert_right_and_finite(everything)
 
 
+@pytest.mark.long
 def test_a_hidden_nan_leaves_the_gradient_of_the_certified_regret_finite():
     outcomes = np.where(OBSERVED, OUTCOMES, np.nan)
     certified = jax.grad(lambda experts: jm.play(jm.Masked(OBSERVED, 8), experts, outcomes, key=KEY).certified_regret)
@@ -96,6 +98,7 @@ def test_the_gradient_of_a_long_game_holds_no_array_of_every_playout_expert_and_
     assert count * rounds <= max(sizes) < playouts * rounds
 
 
+@pytest.mark.long
 def test_the_sampled_label_efficient_bound_has_a_finite_gradient_in_float32():
     bound = jax.grad(lambda experts: jm.regret_bound(jm.LabelEfficient(0.1, adaptive=False), experts, key=KEY).mean)
     # Only optimised code fuses the multiply-adds whose rounding can spoil the gradient of a maximum.

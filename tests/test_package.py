@@ -71,6 +71,7 @@ def test_results_print_in_a_line_and_turn_into_data_frames():
     assert both.loc[1].equals(record.to_frame())
 
 
+@pytest.mark.long
 def test_teaching_results_turn_into_data_frames():
     table = jm.teaching.classes.thresholds(4)
     assert jm.teaching.greedy_cover(table, 2).to_frame()["counts"].tolist() == [0, 1, 1, 0]

@@ -20,6 +20,7 @@ OUTCOMES = slow.coin_flips(21)
 SCHEDULE = np.array([0.31, 0.93, 0.53, 0.71, 0.43, 0.6], np.float32)
 
 
+@pytest.mark.long
 def test_switching_from_checkpoints_equals_a_plain_programme_step_by_step_and_whole(monkeypatch):
     switches = 9  # more levels than the programme has parts
     monkeypatch.setattr(switching, "_CHECKPOINT_CELLS", 36 * (switches + 1))

@@ -30,6 +30,7 @@ def test_the_oracle_is_the_radius_times_the_top_singular_value(shape, rounds):
         assert members.best(weights) == pytest.approx(2 * top(rows, columns, weights), rel=1e-4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", GOLDEN, ids=lambda case: f"radius {case['radius']}")
 def test_the_potential_the_lazy_guard_and_the_certificate_give_the_golden_values(case, monkeypatch):
     monkeypatch.setattr(jm.classes.TraceNorm, "_tuning", lambda self: np.float32(case["eta"]))
@@ -93,6 +94,7 @@ def test_a_matrix_past_the_limit_is_refused_before_it_is_built():
             call(jm.Minimax(), members, np.ones(6000))
 
 
+@pytest.mark.long
 def test_clipped_predictions_keep_the_value_on_every_sequence():
     members = jm.classes.TraceNorm(list("aabbab"), [0, 1, 0, 1, 0, 1], 2.0)
     sequences = slow.sequences(6)

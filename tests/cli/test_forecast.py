@@ -25,6 +25,7 @@ def test_the_figures_are_those_of_the_library(run):
     assert found["baselines"]["Hedge"]["regret"] == pytest.approx(float(hedge.regret))
 
 
+@pytest.mark.long
 def test_the_text_leads_with_the_accuracy_and_then_gives_the_guarantee(run, frame):
     done = run("forecast -", Path("full.csv").read_text().replace("good", "[red]good\x1b[0m"))
     for part in "4 experts, 80 rounds.", "in expectation", "AdaHedge", r"[red]good\x1b[0m":

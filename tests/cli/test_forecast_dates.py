@@ -81,6 +81,7 @@ def test_a_panel_is_played_by_the_library_s_guard_and_scored_beside_the_median(r
     assert "outcome" in Path("shops.svg").read_text()
 
 
+@pytest.mark.long
 def test_the_order_of_rows_the_names_the_unit_and_live_change_no_forecast(run, shops):
     first = forecast(run, shops)[1]["prediction"]
     shuffled = shops.sample(frac=1, random_state=0)
@@ -90,6 +91,7 @@ def test_the_order_of_rows_the_names_the_unit_and_live_change_no_forecast(run, s
     assert (1e20 * forecast(run, other)[1]["prediction"]).tolist() == pytest.approx(first.tolist())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("flags", "first"), [("", "2031-02-01"), ("--lag 10d", "2031-02-15")])
 def test_an_outcome_first_moves_the_forecasts_issued_once_it_is_known(run, shops, flags, first):
     moved = shops.assign(outcome=shops["outcome"].mask(shops["date"] == "2031-02-01", shops["c"].round(-1)))
@@ -98,6 +100,7 @@ def test_an_outcome_first_moves_the_forecasts_issued_once_it_is_known(run, shops
     assert shops["cutoff"][differs].min() == first
 
 
+@pytest.mark.long
 def test_a_single_series_is_played_in_date_order_unless_the_order_is_kept(run, load):
     for flags in "--loss square", "--loss square --live --delay 2":
         found, out = forecast(run, load[::-1], flags)
@@ -120,6 +123,7 @@ def test_classes_on_one_date_are_forecast_together_and_the_report_names_the_lag(
     assert forecast(run, frame, "--keep-order")[0]["loss"] == run("forecast full.csv --json").json["loss"]
 
 
+@pytest.mark.long
 def test_weights_for_classes_come_from_an_adviser_that_has_them(run):
     assert run("forecast full.csv --weights weights.csv --json").json["advice"] == "mixture"
     weights = pd.read_csv("weights.csv", index_col="id")

@@ -49,6 +49,7 @@ def test_blank_real_outcomes_are_left_out_and_a_shorter_table_compiles_nothing(r
     assert out["best_guess"][39] == pytest.approx(out["prediction"][39], rel=1e-4)
 
 
+@pytest.mark.long
 def test_under_a_delay_an_outcome_first_moves_the_forecast_that_many_rows_later(run, load):
     load.assign(outcome=load["outcome"].mask(load.index == 0, -1e4)).to_csv("moved.csv", index=False)
     for name in "load", "moved":
@@ -58,6 +59,7 @@ def test_under_a_delay_an_outcome_first_moves_the_forecast_that_many_rows_later(
     assert (one != other).idxmax() == 2
 
 
+@pytest.mark.long
 def test_live_forecasts_are_a_streams_and_never_change(run, load):
     delay = 2
     stream, expected, rows = jm.Stream(3, jm.losses.Square(), delay=delay), [], load[["a", "b", "c"]].to_numpy()
@@ -82,6 +84,7 @@ def test_live_forecasts_that_miss_an_outcome_are_marked_as_not_final(run, load):
     assert pd.read_csv("out.csv")["final"].tolist() == [1] * 38 + [0] * 2
 
 
+@pytest.mark.long
 def test_classes_keep_their_names_and_hedges_smaller_bound_is_a_sentence(run, recwarn):
     names = np.array([f"class {k:02}" for k in range(40)])
     truth = np.random.default_rng(0).integers(40, size=64)
@@ -98,6 +101,7 @@ def test_classes_keep_their_names_and_hedges_smaller_bound_is_a_sentence(run, re
     assert not recwarn
 
 
+@pytest.mark.long
 def test_switches_measure_regret_against_the_best_sequence(run, frame):
     truth, early = frame["outcome"], frame.index < 40
     frame.assign(good=truth ^ early, coin=truth ^ ~early).to_csv("change.csv", index=False)

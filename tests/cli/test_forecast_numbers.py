@@ -18,6 +18,7 @@ def forecast(run, frame, flags=""):
     return found, pd.read_csv("out.csv", engine="pyarrow")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("flags", "power"),
     [("--loss square", 2), ("--loss square --live --delay 2", 2), ("--loss absolute --advice leader --delay 1", 1)],
@@ -45,6 +46,7 @@ def test_a_chance_that_float32_would_round_to_one_still_loses_a_finite_amount(ru
     assert found["regret"] <= found["bound"]
 
 
+@pytest.mark.long
 def test_the_headline_compares_likeliest_answers_and_the_guarantee_expected_mistakes(run, frame):
     truth = frame["outcome"]
     frame["coin"] = np.where(truth ^ (frame.index < 2), 0.6, 0.4)
@@ -61,6 +63,7 @@ def test_the_headline_compares_likeliest_answers_and_the_guarantee_expected_mist
     assert out["probability"].tolist() == pytest.approx(np.asarray(advice.probabilities), abs=1e-5)
 
 
+@pytest.mark.long
 def test_rows_sorted_by_class_are_played_in_a_seeded_order_and_written_in_their_own(run, frame):
     coins = dict(zip(frame.columns[2:6], np.random.default_rng(0).integers(2, size=(4, 80)), strict=True))
     frame = frame.assign(**coins, id=range(100, 180), outcome=np.repeat([0, 1], 40))
@@ -128,6 +131,7 @@ def test_only_a_lone_and_unusual_spike_is_wild():
     assert wild(plain[:, [0, 0, 1]] + [0, 1e-3, 0]) == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("flags", ["", pytest.param("--lag 2", marks=pytest.mark.long)])
 def test_a_class_that_only_the_last_outcome_names_changes_no_earlier_forecast(run, flags):
     rng = np.random.default_rng(0)

@@ -45,6 +45,7 @@ def test_after_ctrl_c_it_goes_on_from_the_same_row(run, frame, capsys):
     assert "Outcome (" not in run(LABEL).err
 
 
+@pytest.mark.long
 def test_a_slip_is_asked_again_and_q_stops(run):
     done = run(LABEL, "maybe\n\nYes\nq\n0\n")
     assert (done.status, done.err.count("is not an outcome")) == (0, 2)

@@ -71,6 +71,7 @@ def test_brier_loss_takes_a_class_that_no_expert_names_and_log_loss_must_be_boun
     assert "Brier" in run("plan pool.csv --loss log --budget 9").error
 
 
+@pytest.mark.long
 def test_a_run_that_passes_its_bound_says_why(run, monkeypatch):
     line = "forecast coins.csv --cost 0.1"
     pd.DataFrame({"a": 0, "b": 1, "outcome": np.arange(80) % 2}).to_csv("coins.csv", index=False)

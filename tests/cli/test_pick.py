@@ -21,6 +21,7 @@ def filled(name, frame):
     return batch.assign(outcome=batch["id"].str.lstrip("'").map(frame.set_index("id")["outcome"]))
 
 
+@pytest.mark.long
 def test_a_table_with_its_outcomes_answers_itself_as_the_library_does(run):
     table, found = jm.tables.read("full.csv"), run("pick full.csv --seed 2 --batch 7 --labels new.csv --json").json
     search = jm.selection.run(table.experts, table.outcomes, key=jax.random.key(2), batch=7)
@@ -82,6 +83,7 @@ def test_the_blank_rows_of_a_batch_are_asked_for_next_but_not_the_skipped(run, f
     assert (done.json["labels"], done.json["skipped"]) == (7, 1) and "afresh" not in done.err
 
 
+@pytest.mark.long
 def test_labels_from_elsewhere_count_whenever_they_come(run, frame, capsys):
     run("label pool.csv --cost 0.1 --labels labels.csv", Person(frame, capsys, patience=3))
     run(PICK, Person(frame, capsys, patience=4))

@@ -40,6 +40,7 @@ def test_forecast_queries_exactly_the_planned_rows_whichever_flags_are_forgotten
     assert found["certified_regret"] == run("forecast full.csv --budget 30 --seed 5 --json").json["certified_regret"]
 
 
+@pytest.mark.long
 def test_another_seed_gets_the_flags_that_mend_it(run, filled):
     assert run("forecast pool.csv --outcomes batch.csv --seed 6").error.endswith("pass --budget 30 --seed 5.")
 

@@ -34,6 +34,7 @@ def expected_loss(outcomes, last=0.5):
     )
 
 
+@pytest.mark.long
 def test_random_queries_are_averaged_exactly():
     sequences = list(itertools.product((0, 1), repeat=3))
     expected = [expected_loss(each) - np.abs(EXPERTS - each).sum(axis=1).min() for each in sequences]
@@ -42,6 +43,7 @@ def test_random_queries_are_averaged_exactly():
     assert (worst.value, tuple(worst.outcomes)) == (pytest.approx(max(expected)), sequences[np.argmax(expected)])
 
 
+@pytest.mark.long
 def test_solved_strategy_has_its_value_as_its_worst_case_and_against_its_distribution():
     solution = jm.exact.solve(EXPERTS, cost=0.1)
     worst = jm.exact.worst_case(solution.forecaster, EXPERTS, key=KEY)
@@ -52,6 +54,7 @@ def test_solved_strategy_has_its_value_as_its_worst_case_and_against_its_distrib
     assert abs(totals.mean() - solution.value) < 4 * totals.std() / np.sqrt(4000) + 1e-5
 
 
+@pytest.mark.long
 def test_minimax_has_the_value_on_every_sequence_of_classes():
     game = jm.Game([[0, 1], [1, 2], [2, 2]], jm.losses.ZeroOne(3))
     worst = jm.exact.worst_case(jm.Minimax(), game)

@@ -45,6 +45,7 @@ class Module:
         return self.activation(self.logits[: self.rows] + shift)
 
 
+@pytest.mark.long
 def test_a_module_can_be_the_parameters_or_the_model():
     module, options = Module(START, jax.nn.sigmoid, 4), {"key": jax.random.key(0), "steps": 5, "playouts": 8}
     trained = jm.experiments.train_experts(Module.__call__, module, OUTCOMES, **options)

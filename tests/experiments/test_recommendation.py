@@ -28,6 +28,7 @@ def test_popularity_and_regret_match_each_users_own_table(comparison):
         assert game.regret == game.mistakes - np.abs(table.experts - table.outcomes).sum(axis=1).min()
 
 
+@pytest.mark.long
 def test_all_who_ask_get_the_same_count_of_questions_and_pay_for_them(comparison):
     asking = comparison.games.query("method != 'item popularity'")
     assert (asking.groupby(["user", "cost"])["questions"].nunique() == 1).all()

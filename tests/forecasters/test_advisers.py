@@ -69,6 +69,7 @@ def _as_predictions(game):
     return np.eye(4)[table][..., :3] if table.dtype.kind == "i" else table
 
 
+@pytest.mark.long
 def test_stack_gives_the_same_in_padded_blocks_as_round_by_round():
     (adviser, game, outcomes), observed = CASES["stack, binary"], np.arange(T) % 4 != 1
 

@@ -73,6 +73,7 @@ def test_the_search_finds_a_near_best_rate_in_a_long_game():
     assert own < min(low, high)
 
 
+@pytest.mark.long
 def test_the_sampled_bound_and_its_gradient_in_the_schedule_are_unbiased():
     experts, chances = slow.table(3, 9), np.linspace(0.2, 0.9, 9)
 
@@ -129,6 +130,7 @@ def on(path, function, *arguments):
         return function(*arguments)
 
 
+@pytest.mark.long
 def test_a_traced_budget_and_a_padded_table_change_no_query():
     experts, outcomes, forecaster = slow.table(4, 60), slow.coin_flips(60), jm.LabelEfficient(budget=20)
     padded = jm.play(forecaster, experts, outcomes, key=KEY)
@@ -170,6 +172,7 @@ def test_costs_sweep_under_one_vmap_with_one_compilation(compilations):
     assert labels[0] == 60 > labels[1] > labels[2] > labels[3] == 0
 
 
+@pytest.mark.long
 def test_no_run_goes_over_the_budget():
     experts, outcomes = slow.table(4, 60), slow.coin_flips(60)
     forecaster = jm.LabelEfficient(0.01, budget=25, schedule=np.full(60, 0.5))
@@ -188,6 +191,7 @@ def test_the_planned_rows_are_the_ones_that_play_queries():
         assert_array_equal(np.flatnonzero(jm.play(forecaster, experts, outcomes, key=KEY).queried), rows)
 
 
+@pytest.mark.long
 def test_no_budget_predicts_the_midrange_and_a_full_one_is_minimax():
     none = jm.play(jm.LabelEfficient(budget=0), SHORT, np.full(5, np.nan), key=KEY)
     assert_allclose(none.predictions, (SHORT.min(0) + SHORT.max(0)) / 2)

@@ -98,6 +98,7 @@ def test_the_bound_holds_on_every_short_sequence_with_a_blind_round_and_a_budget
     assert 0.5 * limit < regrets.mean(1).max() <= limit + 4 * regrets.std(1).max() / 20
 
 
+@pytest.mark.long
 def test_the_sampled_bound_and_its_gradient_in_the_schedule_are_the_enumerated_ones():
     kind, chances = query_playouts(four_classes(TABLES["chances"][:, :3])), jnp.array([0.3, 0.6, 0.8])
 

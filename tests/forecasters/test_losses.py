@@ -66,6 +66,7 @@ def test_regret_to_every_mixture_is_within_the_bound_where_sampled_playouts_woul
     assert record.loss <= bound.mean
 
 
+@pytest.mark.long
 def test_ranking_playouts_keep_the_bound_on_the_mean_of_every_sequence():
     game, every = games.game("labels", 4, gaps=True), games.sequences(range(3), 4)
 
@@ -78,6 +79,7 @@ def test_ranking_playouts_keep_the_bound_on_the_mean_of_every_sequence():
     assert regrets.mean(1).max() >= jm.game_value(game).mean - 0.05
 
 
+@pytest.mark.long
 def test_classes_that_no_expert_names_change_nothing():
     experts, ys = (
         games.table("labels", ROUNDS, count=12) * 4 + np.arange(12)[:, None] % 4,
@@ -141,6 +143,7 @@ def test_pinball_regret_is_the_same_for_any_outcome_beyond_the_experts():
     assert near.regret == far.regret
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("kind", "forecaster"), [("binary", baselines.Hedge()), ("brier", jm.Guarded(jm.Minimax()))])
 def test_the_bound_holds_on_outcomes_that_flip_just_as_they_arrive(kind, forecaster):
     delay, rounds = 19, 2000

@@ -88,6 +88,7 @@ def test_a_users_forecaster_works_in_float64(x64):
     assert_allclose(slow.step_through(OwnLeader(), fine, FLIPS, None)[0], record.predictions, rtol=1e-14)
 
 
+@pytest.mark.long
 def test_a_built_in_can_be_wrapped_and_one_that_queries_cannot_advise():
     class Around(jm.Forecaster):
         def __init__(self, inner):

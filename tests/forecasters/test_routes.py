@@ -60,6 +60,7 @@ def on(route, function, *arguments):
         return jax.tree.map(np.asarray, function(*arguments))
 
 
+@pytest.mark.long
 @names
 @pytest.mark.parametrize("kind", ["sorted rows", "a perfect expert", "a new leader"])
 def test_a_sweep_gives_the_scans_predictions_and_reads_no_outcome_early(name, kind):

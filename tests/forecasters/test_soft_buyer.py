@@ -90,6 +90,7 @@ def golden_buyer(case, game):
     return rule.for_game(game)._replace(sharpness=int(case.get("sharpness", 1)), midrange=0.0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.long] * (name != "binary")) for name in GAMES])
 def test_the_expected_total_is_within_the_bound_on_every_sequence(name):
     (make, values), unit = GAMES[name], 100 if name == "absolute" else 1
@@ -103,6 +104,7 @@ def test_the_expected_total_is_within_the_bound_on_every_sequence(name):
     assert tightest > 0.5
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["sampled_buyer_counterexample", "sampled_buyer_counterexample_128"])
 def test_it_keeps_its_bound_on_the_games_that_broke_a_sampled_choice(name):
     case = GOLDEN[name]
@@ -172,6 +174,7 @@ def test_the_search_finds_nearly_the_best_rates(loss, terms):
     assert bounds[0] <= 1.005 * bounds.min()
 
 
+@pytest.mark.long
 def test_the_rows_for_real_outcomes_can_be_planned_whatever_the_unit():
     rows = [
         jm.rows_to_label(jm.LabelEfficient(budget=15), jm.Game(unit * CHANCES, losses.Absolute()), key=KEY)
@@ -184,6 +187,7 @@ def test_the_rows_for_real_outcomes_can_be_planned_whatever_the_unit():
         assert_array_equal(each, np.flatnonzero(record.queried))
 
 
+@pytest.mark.long
 def test_it_refuses_what_it_has_no_proof_for():
     with pytest.raises(ValueError, match=r"on round 1 .* clip"):
         jm.regret_bound(jm.LabelEfficient(0.1), jm.Game([[0.0, 0.0], [0.0, 0.5]], losses.Log()))

@@ -117,6 +117,7 @@ def test_a_skipped_round_is_as_if_it_never_came():
     )
 
 
+@pytest.mark.long
 def test_the_weights_move_to_the_best_expert_and_leave_out_a_gap():
     stream = jm.Stream(N, losses.Square())
     assert_allclose(stream.weights, 1 / N)
@@ -191,6 +192,7 @@ def assert_goes_on(stream, expected):
     assert_allclose(stream.bound, expected["last_bound"], rtol=1e-5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=() if name == "square" else pytest.mark.long) for name in NEXT]
 )

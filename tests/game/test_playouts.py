@@ -88,6 +88,7 @@ def test_groups_of_experts_give_the_plain_mirrored_totals_and_their_gradient():
     assert_allclose(wins, [np.bincount(winners, minlength=35) for winners in every.argmax(1)])
 
 
+@pytest.mark.long
 def test_mirrored_playouts_take_their_error_from_pairs():
     # With two kinds of expert a playout and its mirror are equal, so counting both would understate it by √2.
     experts = np.repeat(slow.constant_experts(1501), 16, axis=0)

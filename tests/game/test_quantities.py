@@ -54,6 +54,7 @@ def test_every_history_matches_the_first_formula(sigma):
             assert_allclose(seen.penalty.mean, np.abs(d - np.median(d)).mean(), atol=2e-6)
 
 
+@pytest.mark.long
 def test_exact_playouts_reach_24_rounds():
     expected = 24 * math.comb(23, 11) / 2**24
     assert jm.game_value(slow.constant_experts(24), playouts=jm.Exact()) == (pytest.approx(expected, rel=1e-5), 0)

@@ -43,6 +43,7 @@ def test_a_row_added_by_hand_needs_no_final_line_break(pool, labelled, added):
     assert_array_equal(stored(pool), [0, NAN, 1, 0])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("answer", ["owl", "cattle", "émeu", "Yak"])
 def test_an_answer_that_is_cut_short_never_passes_for_another(pool, labelled, answer):
     pool = pool.assign(a=["cat", "cattle", "owl", "émeu"], b="cat")

@@ -63,6 +63,7 @@ def test_certificates_are_wrong_at_most_as_often_as_stated(rights, settings):
     assert wrong <= RISK
 
 
+@pytest.mark.long
 def test_a_fit_that_is_wrong_on_purpose_does_not_break_the_certificate(wrong_fit):
     wrong, certified = wrong_certificates((31, 30, 10, 10))
     assert certified == 1

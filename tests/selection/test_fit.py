@@ -9,6 +9,7 @@ from tests.selection import pools
 from tests.selection.pools import KINDS, MODELS, ROWS
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_fit_and_the_margins_match_sums_over_a_dense_table(kind):
     experts, outcomes = pools.pool(kind)

@@ -55,6 +55,7 @@ def test_adversary_keeps_its_state_across_blocks():
     assert changes.mean(axis=0).max() < 0.25
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("delay", [0, 3])
 def test_contrarian_opposes_the_prediction_made_its_delay_ago(delay):
     played = jm.simulate(Echo(), LONG, Contrarian(delay), games=200, key=KEY, summary=whole).summary

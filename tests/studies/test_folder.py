@@ -181,6 +181,7 @@ def test_folder_of_version_1_still_opens():
     np.testing.assert_allclose(results.summaries[0]["loss"], np.full((3, 1), regret / 2), rtol=1e-6)
 
 
+@pytest.mark.long
 def test_study_of_release_0_1_0_is_returned_untouched_and_gains_new_runs_but_no_games(tmp_path, played):
     old = Path(shutil.copytree(Path(__file__).parent / "release_0_1_0", tmp_path / "old"))
     expected, text = pd.read_csv(old / "table.csv").drop(columns="note"), (old / "study.toml").read_text()

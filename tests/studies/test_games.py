@@ -122,6 +122,7 @@ def test_adversary_that_does_not_fit_the_loss_is_refused(adversary, game, messag
         jm.simulate(jm.Minimax(), game, adversary, games=1, key=KEY)
 
 
+@pytest.mark.long
 def test_study_of_games_keeps_their_bounds_and_tells_their_rules_apart(tmp_path):
     def study(delays):
         return jm.studies.Study(
@@ -165,6 +166,7 @@ def test_file_gives_tables_their_loss_and_delay(tmp_path):
     assert set(np.asarray(labels).flat) == {0, 1, 2}
 
 
+@pytest.mark.long
 def test_budgets_share_one_program_and_play_the_games_of_simulate(compilations):
     def buyer(budget):
         return jm.baselines.LabelEfficientHedge(budget=budget)
@@ -182,6 +184,7 @@ def test_budgets_share_one_program_and_play_the_games_of_simulate(compilations):
     assert results.table["bound"].iloc[2] == pytest.approx(float(jm.regret_bound(buyer(5), SHORT).mean) + 5)
 
 
+@pytest.mark.long
 def test_class_gives_the_regrets_of_its_table_in_a_study(tmp_path):
     x = np.array([0.3, 0.1, 0.2, 0.1, 0.5, 0.4])
     tables = {"class": jm.classes.Thresholds(x), "listed": x[None] >= np.append(x, 1)[:, None]}

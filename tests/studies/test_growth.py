@@ -15,6 +15,7 @@ from jaxminimax.studies.folder import Batch
 from tests.studies.players import SHORT, Echo, assert_same, contents, small_study, stored_study
 
 
+@pytest.mark.long
 def test_more_games_play_only_those_and_fewer_play_none(finished, folder, played):
     before = contents(folder / "games")
     grown = stored_study(games=14).run(folder)
@@ -59,6 +60,7 @@ class Calling(Echo):
         return state, jm.Decision(sys.modules["rules_of_mine"].prediction() + self.lean * state)
 
 
+@pytest.mark.long
 def test_edited_module_is_found_by_replay_before_any_game_is_added(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)

@@ -47,6 +47,7 @@ class Soft(jm.Forecaster):
         return state + row.loss(row.predictions, feedback.outcome)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "learner",
     [

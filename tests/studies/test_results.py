@@ -81,6 +81,7 @@ def test_curve_is_the_regret_of_each_prefix(count):
     np.testing.assert_array_equal(found["labels"], (ends + 1) // 2)
 
 
+@pytest.mark.long
 def test_curves_end_at_the_rows_of_the_table():
     results = stored_study(summary=RegretCurve(2)).run()
     curves, columns = results.curves(), ["cost", "total_mean", "total_stderr", "bound"]

@@ -14,6 +14,7 @@ def reference():
     return jm.simulate(jm.Minimax(4), LONG, Coin(), games=7, key=KEY, summary=whole)
 
 
+@pytest.mark.long
 def test_regret_and_labels_are_those_of_the_record(reference):
     record, outcomes = reference.summary["record"], np.asarray(reference.summary["outcomes"], float)
     best = np.abs(LONG[None] - outcomes[:, None]).sum(axis=2).min(axis=1)
@@ -24,6 +25,7 @@ def test_regret_and_labels_are_those_of_the_record(reference):
     assert len(np.unique(regret)) == 7
 
 
+@pytest.mark.long
 def test_game_depends_neither_on_the_batch_nor_on_the_count(reference):
     fewer = jm.simulate(jm.Minimax(4), LONG, Coin(), games=5, key=KEY, memory=1)
     assert fewer.summary is None
@@ -51,6 +53,7 @@ class Stepped(Fixed):
     delay = 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", [Fixed, Stepped])
 def test_fixed_outcomes_give_the_game_of_play(kind):
     outcomes = np.random.default_rng(2).integers(0, 2, 601)
@@ -61,6 +64,7 @@ def test_fixed_outcomes_give_the_game_of_play(kind):
     np.testing.assert_array_equal(played.summary["record"].predictions[1], expected.predictions)
 
 
+@pytest.mark.long
 def test_accelerators_path_plays_the_same_games():
     expected = jm.simulate(Echo(), SHORT, Contrarian(1), games=3, key=KEY)
     with devices.forced("accelerator"):

@@ -125,6 +125,7 @@ def test_table_past_the_limit_is_never_made():
         Generated("binary", 2, 2).table(10**6, 10**6, key=KEY)
 
 
+@pytest.mark.long
 def test_each_game_may_have_its_own_table_which_its_errors_and_its_bound_allow_for():
     family, forecaster = Generated("uniform", 3, 14, per_game=True), jm.baselines.AdaHedge()
     results = jm.studies.Study(family, forecaster, lambda table: Fixed(table[0] > 0.5), games=16, key=KEY).run()
@@ -160,6 +161,7 @@ def test_swept_settings_are_columns_and_share_one_program(compilations, played):
     assert regret["still", 0, 0.25, 0.5] == regret["swept", 0, 0.125, 0.5] != regret["swept", 0, 0.125, 0]
 
 
+@pytest.mark.long
 def test_first_cell_is_saved_before_the_others_are_compiled(compilations, tmp_path, monkeypatch):
     counts, save = [], Folder.save_batch
 
@@ -173,6 +175,7 @@ def test_first_cell_is_saved_before_the_others_are_compiled(compilations, tmp_pa
     assert (counts[0], counts[-1]) == (1, 3)
 
 
+@pytest.mark.long
 def test_windows_average_each_stretch_of_the_game():
     outcomes = jnp.asarray(np.arange(14) % 3 == 0, jnp.float32)
     record = jm.play(Echo(), SHORT, outcomes)

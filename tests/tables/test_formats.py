@@ -208,6 +208,7 @@ def test_a_huge_file_is_judged_by_its_start(file, refusal):
     assert "limit is 500,000,000" in refusal(path)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(8))
 def test_the_quick_parser_agrees_with_the_slow_one(file, monkeypatch, seed):
     random = np.random.default_rng(seed)

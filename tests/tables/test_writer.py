@@ -39,6 +39,7 @@ def test_ids_and_names_come_back_as_they_were(tmp_path, suffix):
     assert_array_equal(table.experts, predictions.T)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize(
     "columns",

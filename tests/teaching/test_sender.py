@@ -234,6 +234,7 @@ def test_a_lesson_prints_compactly_and_converts():
     assert len(repr(teach(classes.thresholds(8), 3, slack=500))) < 200
 
 
+@pytest.mark.long
 def test_teaching_loads_no_pandas_and_no_other_part_of_the_package():
     script = "import sys, jaxminimax as jm; jm.teaching; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
 from jaxminimax import _checks as checks
 from jaxminimax._checks import ArrayInput, Scalar
@@ -160,8 +160,8 @@ class GuardNote(Result):
     own: Decision
     advice: Decision
     target: Prediction
-    share: Number
-    reserved: Number
+    share: Float[Array, "*open"]
+    reserved: Float[Array, "*open"]
 
 
 @settings

@@ -110,7 +110,7 @@ class Playouts(Settings):
         """The playouts that these come to on a table whose rounds have these weights."""
         return self
 
-    def weighted(self, samples: Float[Array, " playouts"]) -> Float[Array, " playouts"]:
+    def weighted(self, samples: Float[Array, "*rounds playouts"]) -> Float[Array, "*rounds playouts"]:
         """Scale a number for each playout, so that the plain mean is the right one."""
         return samples if self.shares is None else samples * self.shares
 

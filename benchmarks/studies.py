@@ -4,7 +4,7 @@ Run: python benchmarks/studies.py [--baseline CHECKOUT] [budgets] [lengths]
 
 `budgets` is LabelEfficient at nine budgets, and `lengths` is three forecasters at three lengths. Both play two edges of
 Planted. Each study runs in a new process with no compilation cache. With
---baseline, the same studies also run on the jaxminimax in that folder, such as a checkout of release 0.1.0.
+--baseline, the same studies also run on the jaxminimax in that folder.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from pathlib import Path
 
 
 def seconds(case: str) -> float:
-    """Entries are listed one by one, as release 0.1.0 needs."""
+    """Time one study in this process."""
     import jax
 
     import jaxminimax as jm

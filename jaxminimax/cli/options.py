@@ -114,7 +114,10 @@ class Reader:
     long: Annotated[bool, _reading("The table has a row per round, expert and prediction.", "--long")] = False
     long_columns: Annotated[
         str | None,
-        _reading("As --long, naming the round, expert and prediction columns. A+B joins two.", metavar="R,E,P"),
+        _reading(
+            "As --long, naming the round, expert and prediction columns. Join several with +, as date+store.",
+            metavar="R,E,P",
+        ),
     ] = None
 
 

@@ -120,14 +120,22 @@ def _show_standing(search: Search, contest: Contest, most: int | None = None) ->
     """Print the leader, what is certified or how far off that is, and the first `most` models."""
     settings, name, candidates = contest.settings, contest.names[search.best], search.candidates
     tolerance, confidence = settings.tolerance, f"{100 * settings.confidence:g}% confidence"
-    claim = f"within {100 * tolerance:g} points of the best accuracy" if tolerance else "the most accurate"
+    claim = (
+        f"within {100 * tolerance:g} point{'s' * (tolerance != 0.01)} of the best accuracy"
+        if tolerance
+        else "the most accurate"
+    )
     if search.loss:
         claim = f"within {tolerance:g} of the least Brier loss" if tolerance else "the model with the least Brier loss"
+    if not search.labels and not search.certified:
+        say(f"There are no labels yet, so any of {counted(int(candidates.sum()), 'model')} may be the best.")
+        return
     if search.certified:
         status = f"Certified. With {confidence}, {name} is {claim} on this table."
         status += " The other candidates can at best tie with it." if candidates.sum() > 1 and not tolerance else ""
     else:
-        status = f"Not certified yet. {name} leads by our estimate, and {candidates.sum():,} may still be the best. "
+        status = f"Not certified yet. {name} leads by our estimate, and "
+        status += f"{counted(int(candidates.sum()), 'model')} may still be the best. "
         if (more := search.labels_to_go) is None:
             status += "Only the skipped rows could settle it: fill in their outcomes in the file."
         else:

@@ -132,8 +132,11 @@ def without_wild_cells(table: Table, series: np.ndarray | None) -> Table:
 
 
 def row_name(table: Table, row: int) -> str:
-    """Name a row by its id and its key columns."""
+    """Name a row by its key columns, and by its id if that adds to them."""
     keys = [f"{name} {cells.text(table.details[name].iloc[row : row + 1])[0]}" for name in table.keys]
+    adds_nothing = table.ids.name == "row" or set(str(table.ids.name).split("+")) <= set(table.keys)
+    if keys and adds_nothing and not table.details.duplicated(list(table.keys)).any():
+        return ", ".join(keys)
     return f"{table.ids.name} {id_of(table, row)}" + (f" ({', '.join(keys)})" if keys else "")
 
 

@@ -56,7 +56,7 @@ def load_wide(sources: list[Source], flags: Flags) -> Sheet:
             raise TableError("data frames have no names to give their models: join them into one, or pass files.")
         return _join_models([ids.keyed(sheet, flags.id) for sheet in sheets], _model_names(names), flags)
     sheet = quantiles.with_levels(sheets[0], quantiles.find_levels(sheets[0], flags), flags)
-    return ids.keyed(reshape.widened(sheet, flags.long_columns, flags.outcome) if flags.is_long else sheet, flags.id)
+    return ids.keyed(reshape.widened(sheet, flags.long_columns, flags) if flags.is_long else sheet, flags.id)
 
 
 def _stacked(sheets: list[Sheet]) -> Sheet:
@@ -121,7 +121,7 @@ def _from_hub(sheets: list[Sheet], files: tuple[str, ...], flags: Flags) -> Shee
     frame = sheet.frame[shown].assign(**alike, **dict.fromkeys(ignored, ""))
     sheet = replace(sheet, frame=frame, notes=[*sheet.notes, *notes])
     sheet = quantiles.with_levels(sheet, "output_type_id" if kind == "quantile" else None, flags)
-    wide = reshape.widened(sheet, ["+".join(keys), "model_id", "value"], flags.outcome)
+    wide = reshape.widened(sheet, ["+".join(keys), "model_id", "value"], flags)
     wide.notes[len(sheet.notes)] = f"Read a forecast hub, with a forecast for each {listed(keys)}."
     return replace(wide, frame=wide.frame.drop(columns=wide.key or []), key=None)
 

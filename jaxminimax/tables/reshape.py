@@ -94,9 +94,9 @@ def _number(sheet: Sheet, name: str) -> tuple[np.ndarray, list[str]]:
     return codes, names
 
 
-def widened(sheet: Sheet, columns: str | Sequence[str] | None, outcome: str | None) -> Sheet:
+def widened(sheet: Sheet, columns: str | Sequence[str] | None, flags: Flags) -> Sheet:
     """Give each expert a column. Other columns come along if they have one value per round."""
-    sheet, (round_, expert, prediction) = _long_columns(sheet, columns, outcome)
+    (sheet, (round_, expert, prediction)), outcome = _long_columns(sheet, columns, flags), flags.outcome
     keys = round_.split("+") if "+" in round_ and round_ in sheet.aside else [round_]
     mend = "keep one row per pair, or name the round by several columns, as --long-columns A+B,EXPERT,PREDICTION"
     idle = cells.spoken(sheet.frame[expert]).lookup({"": True}, False)  # such a row may give only an outcome
@@ -150,8 +150,8 @@ def widened(sheet: Sheet, columns: str | Sequence[str] | None, outcome: str | No
     )
 
 
-def _long_columns(sheet: Sheet, columns: str | Sequence[str] | None, outcome: str | None) -> tuple[Sheet, list[str]]:
-    flag = "--long-columns ROUND,EXPERT,PREDICTION"
+def _long_columns(sheet: Sheet, columns: str | Sequence[str] | None, flags: Flags) -> tuple[Sheet, list[str]]:
+    flag, outcome = "--long-columns ROUND,EXPERT,PREDICTION", flags.outcome
     if columns:
         parts = columns.split(",") if isinstance(columns, str) else list(map(str, columns))
         numbers = [number.strip() for part in parts for number in part.split("+")]
@@ -162,6 +162,7 @@ def _long_columns(sheet: Sheet, columns: str | Sequence[str] | None, outcome: st
         for part in (part for part, name in found.items() if not name or (outcome and name == sheet.find(outcome))):
             raise TableError(f"{sheet.label}: cannot tell which of {listed(sheet.names)} is the {part}: pass {flag}.")
         parts = list(map(str, found.values()))
+        parts[0] = "+".join([parts[0], *_series(sheet, parts, flags)])
     if sheet.level and sheet.level not in map(sheet.find, parts[0].split("+")):
         parts[0] += f"+{sheet.level}"
     named: list[str] = []
@@ -172,6 +173,20 @@ def _long_columns(sheet: Sheet, columns: str | Sequence[str] | None, outcome: st
     if len(named) != 3 or len(set(named)) != 3:
         raise TableError(f"--long-columns got {listed(named)}: give three different columns, as {flag}.")
     return sheet, named
+
+
+def _series(sheet: Sheet, parts: list[str], flags: Flags) -> list[str]:
+    """Find the columns, such as a store or a horizon, that tell apart an expert's rows for one date."""
+    if parts[0].lower() not in LONG_NAMES["round"][-1].split():
+        return []
+    told, pair = sheet.select(flags.series, "--series"), [*parts[:2], *filter(None, [sheet.level])]
+    named = [name for name in sheet.names if name in told or ids.named_as_key(name)]
+    names = [
+        name for name in named if name not in parts and sheet.groups([*pair, name]).max() > sheet.groups(pair).max()
+    ]
+    # An id of each row would leave every expert alone in its round.
+    rounds = [name for name in pair if name != parts[1]]
+    return [name for name in names if sheet.groups([*rounds, name]).max() < len(sheet.frame) - 1]
 
 
 def _by_position(sheet: Sheet, parts: list[str]) -> tuple[Sheet, list[str]]:

@@ -291,3 +291,14 @@ def test_the_example_hub_is_seeded_and_its_game_has_its_dates():
     assert table.game.timing is None
     with pytest.raises(tables.TableError, match="no dates"):
         tables.example().dated_game()
+
+
+@pytest.mark.parametrize("series, told", [("store", None), ("aisle", "aisle")])
+def test_long_finds_the_series_that_tell_the_rows_of_one_date_apart(series, told):
+    keys = {"date": ["2031-01-06", "2031-01-13"], series: ["north", "south"], "model": ["a", "b", "c"]}
+    frame = pd.MultiIndex.from_product(keys.values(), names=keys).to_frame(index=False)
+    frame = frame.assign(prediction=np.arange(12) + 0.5, outcome=np.arange(12) // 3 * 3.0)
+    frame = frame.assign(team_id=frame["model"] == "a", row_id=np.arange(12))
+    table = tables.read(frame, long=True, loss="square", series=told)
+    assert_array_equal(table.experts, frame["prediction"].to_numpy().reshape(4, 3).T)
+    assert table.panel.series_names == ("north", "south")

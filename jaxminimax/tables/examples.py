@@ -72,7 +72,7 @@ def _hub(random: np.random.RandomState) -> Table:
     peaks, weeks = random.uniform(10, 20, (len(PLACES), 1)), np.arange(WEEKS + HORIZONS)
     expected = np.log(list(PLACES.values()))[:, None] + 1.5 * np.exp(-(((weeks - peaks) / 5) ** 2))
     visits = np.exp(expected + 0.08 * random.standard_normal(expected.shape)).round()
-    growth, saturdays = np.sqrt(1 + horizon), np.datetime64("2030-10-05") + 7 * weeks
+    growth, saturdays = np.sqrt(1 + horizon), np.datetime64("2030-10-05") + weeks * np.timedelta64(7, "D")
     centre = expected[place, week + horizon] + bias + error * growth * random.standard_normal(len(rows))
     rows = rows.drop(columns="week").assign(
         reference_date=saturdays[week].astype(str),

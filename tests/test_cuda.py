@@ -113,6 +113,7 @@ def test_it_lowers_for_cuda_at_full_precision(name):
     assert [product for product in products if "HIGHEST" not in product] == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", PARALLEL)
 def test_cuda_gets_no_loop_over_single_rounds(name):
     steps = list(loops(traced(name).jaxpr, "cuda"))

@@ -23,9 +23,7 @@ def double():
         traces.append(1)
         return abs(jax.numpy.linalg.qr(matrix)[1].diagonal().prod()).round()
     kept = executables.start(volume, numpy.array([[6, 1], [0, 7]], "float32")).result()
-    def twice(x):
-        return 2 * x
-    print(int(jax.jit(twice)(21)), int(kept), sum(hits), len(traces))
+    print(int(jax.jit(lambda x: 2 * x)(21)), int(kept), sum(hits), len(traces))
     assert jax.config.jax_compilation_cache_max_size > 0
 sys.argv = ["jaxminimax", "double"]
 sys.exit(main())
@@ -49,9 +47,9 @@ def test_a_second_run_finds_its_programs_and_a_damaged_cache_heals_in_silence(ho
 
     assert run() == [42, 42, 0, 1]
     assert run() == [42, 42, 1, 0]
-    (entry,), (kept,) = home.rglob("*twice*-cache"), home.rglob("*.program")
-    assert entry.parent.stat().st_mode & 0o077 == 0
-    for path in entry, kept:
+    (kept,) = home.rglob("*.program")
+    assert kept.parent.stat().st_mode & 0o077 == 0
+    for path in kept, *home.rglob("*-cache"):
         stored = bytearray(path.read_bytes())
         stored[len(stored) // 2] ^= 1
         path.write_bytes(stored)

@@ -130,6 +130,7 @@ def test_weights_for_classes_come_from_an_adviser_that_has_them(run):
     assert weights.sum(axis=1).tolist() == pytest.approx([1] * 80, abs=1e-5) and weights.iloc[-1].idxmax() == "good"
 
 
+@pytest.mark.long
 def test_a_panel_without_outcomes_gets_the_plain_mean_and_no_score(run, shops):
     found, out = forecast(run, shops.drop(columns="outcome"), "--loss square --unlabelled --interval 80")
     assert out["prediction"].tolist() == pytest.approx(shops[["a", "b", "c"]].mean(axis=1).tolist())

@@ -90,6 +90,7 @@ def test_runs_of_classes_count_as_sorted_only_if_few_orders_have_them(counts):
     assert not preparing.is_sorted_by_class(replace(table, outcomes=np.roll(outcomes, 3)))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("flags", ["--loss square", "--loss square --live --delay 2"])
 def test_a_wild_cell_is_a_gap_with_a_note_unless_it_is_kept(run, load, flags):
     load = load.drop(columns="date")

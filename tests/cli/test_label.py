@@ -52,6 +52,7 @@ def test_a_slip_is_asked_again_and_q_stops(run):
     assert pd.read_csv("labels.csv")["outcome"].tolist() == [1]
 
 
+@pytest.mark.long
 def test_outcomes_in_the_table_are_not_asked_for(run):
     done = run("label full.csv --cost 0.1 --labels labels.csv --json")
     assert done.json["regret"] == run("forecast full.csv --cost 0.1 --json").json["regret"]

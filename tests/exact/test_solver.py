@@ -10,6 +10,7 @@ EXPERTS = np.random.default_rng(5).random((4, 4))
 RULES = [{"observed": [0, 1, 0, 1]}, {"cost": 0.03}, {"cost": 0.03, "randomized": False}]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("golden", oracles.GOLDEN)
 def test_the_golden_values_are_found(golden):
     experts, mask, cost = golden["experts"], golden["observed"], golden["cost"]

@@ -40,6 +40,7 @@ def test_all_who_ask_get_the_same_count_of_questions_and_pay_for_them(comparison
     np.testing.assert_allclose(dear["gain"], dear["total"]["item popularity"] - dear["total"], atol=1e-9)
 
 
+@pytest.mark.long
 def test_the_one_game_holds_every_rating_and_keeps_its_bounds(comparison):
     together = comparison.together.set_index("method")
     assert (together["ratings"] == len(RATINGS)).all()

@@ -200,6 +200,7 @@ def test_an_unqueried_outcome_changes_nothing(case):
     assert np.isnan(again.loss)
 
 
+@pytest.mark.long
 @cases(NAMES)
 def test_stepping_equals_play(case):
     stepped = np.column_stack(slow.step_through(case.build(), case.experts, case.outcomes, KEY))

@@ -56,6 +56,7 @@ class BoundedLeader(OwnLeader):
 QUARTERS, FLIPS = (4 * slow.table(4, 30)).round() / 4, slow.coin_flips(30)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("delay", [0, 3])
 @pytest.mark.parametrize("way", ["whole", "by hand", "simulate", "advice", "advise"])
 def test_a_users_leader_equals_the_built_in_one(way, delay):

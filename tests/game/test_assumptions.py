@@ -43,6 +43,7 @@ def test_values_and_bounds_with_a_best_loss_are_golden(case):
     assert_allclose(bounds.upper, (case["small_loss_bound"], 0), atol=1e-5)
 
 
+@pytest.mark.long
 def test_sampled_values_and_their_gradients_agree_with_exact_ones():
     def value(distrust, experts, playouts):
         return jm.game_value(knob(distrust, experts), key=KEY, playouts=playouts)

@@ -60,6 +60,7 @@ def test_the_default_is_exact_on_the_last_twelve_rounds():
     assert not arrays(found.stderr)[:, 8:].any()
 
 
+@pytest.mark.long
 def test_sampled_profiles_state_their_true_errors():
     experts, outcomes = slow.table(5, 14), slow.coin_flips(14)
     exact = arrays(jm.profile(experts, outcomes, playouts=jm.Exact()))[:, :3]

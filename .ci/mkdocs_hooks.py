@@ -24,6 +24,18 @@ class Doctests(griffe.Extension):
             obj.docstring.value = obj.docstring.value.replace("\nExample:\n", "\nExamples:\n")
 
 
+class Dataclasses(griffe.Extension):
+    """Tell Griffe that `settings` and `built_in` make dataclasses, and that `ranged` makes a field."""
+
+    def on_class_instance(self, *, cls: griffe.Class, **details: object) -> None:
+        if any(str(decorator.value) in ("settings", "built_in") for decorator in cls.decorators):
+            cls.decorators.append(griffe.Decorator(griffe.ExprName("dataclasses.dataclass"), lineno=0, endlineno=0))
+
+    def on_attribute_instance(self, *, attr: griffe.Attribute, **details: object) -> None:
+        if isinstance(call := attr.value, griffe.ExprCall) and str(call.function) == "ranged":
+            attr.value = next((given.value for given in call.arguments if isinstance(given, griffe.ExprKeyword)), None)
+
+
 def reference(module: types.ModuleType) -> Iterator[tuple[str, str]]:
     """The title and text of a page for a module, and for each module that it exports."""
     title = module.__name__.replace("jaxminimax", "jm")

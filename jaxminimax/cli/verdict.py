@@ -38,7 +38,7 @@ def resume(
     with progress("Compiling and replaying"):
         picker = Picker(known, settings, file)
     if file and picker.imported:
-        note(f"Copied {counted(picker.imported, 'answer')} into {file.name}, so later runs need no other file.")
+        note(f"Copied {counted(picker.imported, 'row')} into {file.name}, so later runs need no other file.")
     if picker.search.restarted:
         note(
             "The stored rows are not those that this run draws, as after a corrected answer, other settings or another "

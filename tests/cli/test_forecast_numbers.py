@@ -133,7 +133,7 @@ def test_only_a_lone_and_unusual_spike_is_wild():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("flags", ["", pytest.param("--lag 2", marks=pytest.mark.long)])
+@pytest.mark.parametrize("flags", ["", "--lag 2"])
 def test_a_class_that_only_the_last_outcome_names_changes_no_earlier_forecast(run, flags):
     rng = np.random.default_rng(0)
     truth = rng.choice(list("abc"), 30)

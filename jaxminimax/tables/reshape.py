@@ -96,7 +96,8 @@ def _number(sheet: Sheet, name: str) -> tuple[np.ndarray, list[str]]:
 
 def widened(sheet: Sheet, columns: str | Sequence[str] | None, flags: Flags) -> Sheet:
     """Give each expert a column. Other columns come along if they have one value per round."""
-    (sheet, (round_, expert, prediction)), outcome = _long_columns(sheet, columns, flags), flags.outcome
+    outcome = flags.outcome
+    sheet, (round_, expert, prediction) = _long_columns(sheet, columns, flags)
     keys = round_.split("+") if "+" in round_ and round_ in sheet.aside else [round_]
     mend = "keep one row per pair, or name the round by several columns, as --long-columns A+B,EXPERT,PREDICTION"
     idle = cells.spoken(sheet.frame[expert]).lookup({"": True}, False)  # such a row may give only an outcome
@@ -180,10 +181,11 @@ def _series(sheet: Sheet, parts: list[str], flags: Flags) -> list[str]:
     if parts[0].lower() not in LONG_NAMES["round"][-1].split():
         return []
     told, pair = sheet.select(flags.series, "--series"), [*parts[:2], *filter(None, [sheet.level])]
-    named = [name for name in sheet.names if name in told or ids.named_as_key(name)]
-    names = [
-        name for name in named if name not in parts and sheet.groups([*pair, name]).max() > sheet.groups(pair).max()
-    ]
+    named = [name for name in sheet.names if name not in parts and (name in told or ids.named_as_key(name))]
+    if not named:
+        return []
+    last_pair = sheet.groups(pair).max()
+    names = [name for name in named if sheet.groups([*pair, name]).max() > last_pair]
     # An id of each row would leave every expert alone in its round.
     rounds = [name for name in pair if name != parts[1]]
     return [name for name in names if sheet.groups([*rounds, name]).max() < len(sheet.frame) - 1]

@@ -127,7 +127,7 @@ def _show_standing(search: Search, contest: Contest, most: int | None = None) ->
     )
     if search.loss:
         claim = f"within {tolerance:g} of the least Brier loss" if tolerance else "the model with the least Brier loss"
-    if not search.labels and not search.certified:
+    if not (search.labels or search.skipped or search.certified):
         say(f"There are no labels yet, so any of {counted(int(candidates.sum()), 'model')} may be the best.")
         return
     if search.certified:
